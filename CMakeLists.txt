@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(poolserve VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Pooling and reduction of tensors over gRPC")
+
+option(POOLSERVE_BUILD_SERVICE "Build the server and the clients, which need gRPC" ON)
+option(POOLSERVE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(POOLSERVE_ONE_SIMD_TARGET "Build the baseline SIMD target alone, for a faster build" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+
+add_subdirectory(kernels)
+add_subdirectory(engine)
