@@ -18,3 +18,7 @@ find_package(absl REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
+
+if(POOLSERVE_BUILD_SERVICE)
+  add_subdirectory(proto)
+endif()
