@@ -22,3 +22,8 @@ add_subdirectory(engine)
 if(POOLSERVE_BUILD_SERVICE)
   add_subdirectory(proto)
 endif()
+
+if(POOLSERVE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

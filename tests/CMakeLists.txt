@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+# One GoogleTest program: poolserve_test(NAME SOURCES ... LIBRARIES ...)
+function(poolserve_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+add_subdirectory(support)
+
+if(TARGET poolserve_cpu)
+  add_subdirectory(bench)
+  poolserve_test(kernel_test SOURCES unit/cpu_kernel_test.cc LIBRARIES poolserve_test_support)
+endif()
