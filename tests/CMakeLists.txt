@@ -4,7 +4,7 @@ find_package(GTest REQUIRED)
 function(poolserve_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
@@ -12,5 +12,9 @@ add_subdirectory(support)
 
 if(TARGET poolserve_cpu)
   add_subdirectory(bench)
-  poolserve_test(kernel_test SOURCES unit/cpu_kernel_test.cc LIBRARIES poolserve_test_support)
+  poolserve_test(kernel_test SOURCES unit/cpu_kernel_test.cc unit/oracle_test.cc
+                 LIBRARIES poolserve_test_support)
+  poolserve_test(engine_test SOURCES unit/engine_test.cc LIBRARIES poolserve_test_support)
+  poolserve_test(repeatability_test SOURCES unit/repeatability_test.cc
+                 LIBRARIES poolserve_test_support)
 endif()
