@@ -3,7 +3,6 @@
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,4 +49,4 @@ def view(tensor: Any) -> NDArray[Any]:
         if head.type_code != _BFLOAT:
             raise
     head.type_code = _UINT
-    return np.from_dlpack(_Exporter(capsule)).view(ml_dtypes.bfloat16)
+    return np.from_dlpack(_Exporter(capsule)).view(np.dtype("bfloat16"))

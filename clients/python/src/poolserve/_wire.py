@@ -74,12 +74,11 @@ def chunks(number: int, arrays: Iterable[NDArray[Any]], size: int) -> Iterator[b
     for array in arrays:
         word = f"u{array.itemsize}"
         pieces: Iterable[Any] = np.nditer(
-            array.view(np.dtype(word).newbyteorder(array.dtype.byteorder)),
+            [array.view(np.dtype(word).newbyteorder(array.dtype.byteorder))],
             flags=["buffered", "external_loop", "zerosize_ok"],
-            op_flags=[["readonly", "contig"]],
             op_dtypes=[f"<{word}"],
             order="C",
             buffersize=max(1, size // array.itemsize),
         )
         for piece in pieces:
-            yield b"".join((field_head(number, piece.nbytes), piece))
+            yield b"".join((field_head(number, piece.nbytes), dense(piece)))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
@@ -58,7 +57,7 @@ def to_pipelines(
         step["last_index"] = bool(attributes.get("select_last_index"))
     elif op == "LpNormalization":
         # ONNX has no epsilon: only a norm of 0 is special, and gives 0.
-        tiniest = float(ml_dtypes.finfo(x.dtype).smallest_subnormal)
+        tiniest = math.ulp(0.0) if np.dtype(x.dtype) == np.float64 else 2.0**-149
         step = steps.normalize("lp", attributes.get("axis", -1), eps=tiniest)
     else:
         step = steps.reduce(_POOLS[op.removeprefix("Global")], range(2, rank), keepdims=True)
