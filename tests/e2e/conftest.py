@@ -35,7 +35,7 @@ def socket_address():
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """A folder of NAME.pem and NAME.key: ca signs server and client, and other_ca signs stranger."""
+    """A folder of NAME.pem and NAME.key: ca signs server and client; other_ca signs stranger."""
     folder = tmp_path_factory.mktemp("certificates")
     for root, names in {"ca": ["server", "client"], "other_ca": ["stranger"]}.items():
         make_certificate(folder, root)

@@ -44,13 +44,13 @@ def _accepts(address):
 class Server:
     """A running poolserve. As a context manager, it must also stop cleanly."""
 
-    def __init__(self, *flags, address=None, env=None, prefix=()):
+    def __init__(self, *flags, address=None, env=None, prefix=(), program=BIN / "poolserve"):
         """`prefix` is a command to run the server under, such as ["taskset", "-c", "0"]."""
         self.address = address or free_address()
         self.metrics_address = free_address()
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        command = [*prefix, BIN / "poolserve", "--listen", self.address]
+        command = [*prefix, program, "--listen", self.address]
         command += ["--metrics-listen", self.metrics_address, *map(str, flags)]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
@@ -109,7 +109,7 @@ class Server:
 
 
 def make_certificate(folder, name, issuer=None):
-    """Writes NAME.pem and NAME.key: a root, or a certificate for loopback from the root `issuer`."""
+    """Writes NAME.pem and NAME.key: a root, or a loopback certificate from the root `issuer`."""
     command = f"""openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256
                   -subj /CN={name} -out {name}.pem -keyout {name}.key"""
     if issuer:
