@@ -21,6 +21,8 @@ add_subdirectory(engine)
 
 if(POOLSERVE_BUILD_SERVICE)
   add_subdirectory(proto)
+  add_subdirectory(formats)
+  add_subdirectory(clients/cpp)
 endif()
 
 if(POOLSERVE_BUILD_TESTS)

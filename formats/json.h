@@ -12,6 +12,9 @@
 
 namespace poolserve {
 
+// Text without its UTF-8 byte order mark and surrounding white space. UTF-16 is an error.
+absl::StatusOr<std::string> CleanText(std::string_view text);
+
 // An unknown field is an error. A UTF-8 byte order mark is skipped.
 absl::Status ParseJson(std::string_view json, google::protobuf::Message& message);
 

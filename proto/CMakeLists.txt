@@ -26,3 +26,6 @@ endfunction()
 
 poolserve_add_protos(poolserve_proto poolserve/v1/model.proto poolserve/v1/service.proto
                      poolserve/v1/step.proto poolserve/v1/tensor.proto)
+poolserve_add_protos(poolserve_health_proto grpc/health/v1/health.proto)
+poolserve_add_protos(poolserve_server_proto grpc/reflection/v1/reflection.proto
+                     inference/inference.proto)

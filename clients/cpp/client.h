@@ -38,9 +38,9 @@ class Stream {
   // Cancels the requests that are still unanswered.
   virtual ~Stream() = default;
 
-  // Blocks while the server is not reading, which it stops doing when replies go unreceived. Returns
-  // false once the stream has ended; Receive then says why. Bytes that `request` borrows must stay
-  // valid until its reply has come or the stream is destroyed.
+  // Blocks while the server is not reading, which it stops doing when replies go unreceived.
+  // Returns false once the stream has ended; Receive then says why. Bytes that `request` borrows
+  // must stay valid until its reply has come or the stream is destroyed.
   virtual bool Send(const Request& request) = 0;
   // Says that no more requests will come.
   virtual void Close() = 0;
