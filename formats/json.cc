@@ -56,7 +56,7 @@ std::string ToJson(const google::protobuf::Message& message) {
   options.preserve_proto_field_names = true;
   std::string json;
   // It fails only on well-known types, which the API does not use.
-  google::protobuf::util::MessageToJsonString(message, &json, options).IgnoreError();
+  static_cast<void>(google::protobuf::util::MessageToJsonString(message, &json, options));
   return json;
 }
 
