@@ -42,7 +42,9 @@ def _way(trial: Trial) -> Way:
             file.name, ["x"], ["y"], shape_mutable=False, thread_num=trial.threads
         )
     data = expr.const(trial.x, list(trial.x.shape), layout, expr.float)
-    return Way(partial(module.forward, [data]), lambda outputs: np.array(outputs[0].read()))
+    # Its padded pools round the output length up, which can add a last row and column.
+    wanted = tuple(map(slice, trial.y.shape)) if "pool" in step else ()
+    return Way(partial(module.forward, [data]), lambda ys: np.array(ys[0].read())[wanted])
 
 
 def ways(trial: Trial) -> Ways:

@@ -18,7 +18,9 @@ _CORE = ov.Core()
 def _native_model(trial: Trial) -> ov.Model:
     """For the two means that ONNX cannot express."""
     (step,) = trial.steps
-    inputs = {name: ops.parameter(a.shape, a.dtype, name) for name, a in trial.inputs.items()}
+    inputs = {name: ops.parameter(a.shape, a.dtype) for name, a in trial.inputs.items()}
+    for name, parameter in inputs.items():
+        parameter.output(0).set_names({name})
     if "segment" in step:
         starts = ops.slice(inputs[step["segment"]["offsets"]], [0], [-1], [1])
         rows = np.arange(len(trial.x))
@@ -38,7 +40,7 @@ def _way(trial: Trial, make_model: Callable[[], ov.Model], precision: str) -> Wa
     compiled = _CORE.compile_model(make_model(), "CPU", settings)
     request = compiled.create_infer_request()
     for port in compiled.inputs:
-        array = trial.inputs[port.any_name]
+        array = trial.inputs[port.any_name].view(np.uint8)
         request.set_tensor(port, ov.Tensor(array, port.shape, port.element_type))
 
     def read(_: object) -> onnx_graph.Array:

@@ -1,5 +1,6 @@
 """PyTorch, eager, with each formula that a practised user might write."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +12,8 @@ from torch.nn import functional
 from trial import Array, Json, Trial
 
 VERSION = torch.__version__
+
+warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
 
 Formula = Callable[[Tensor], Tensor]
 Formulas = Iterator[Formula]
