@@ -25,6 +25,7 @@ if(POOLSERVE_BUILD_SERVICE)
   add_subdirectory(proto)
   add_subdirectory(formats)
   add_subdirectory(clients/cpp)
+  add_subdirectory(server)
 endif()
 
 if(POOLSERVE_BUILD_TESTS)

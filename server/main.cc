@@ -1,0 +1,71 @@
+#include <grpcpp/version_info.h>
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "server/flags.h"
+#include "server/log.h"
+#include "server/server.h"
+
+namespace poolserve::server {
+namespace {
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet.
+void TuneProcess() {
+  // gRPC allocates each message afresh. By default glibc gives that memory back at once, and the
+  // page faults of the next message then cost more than pooling it does. The memory guard trims
+  // the heap when that is needed.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_TOP_PAD, 64 << 20);
+
+#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR == 83
+  // Has our own threads poll the sockets, as in 1.51, which spares each event a change of thread.
+  // These names come and go between releases.
+  setenv("GRPC_EXPERIMENTS",
+         "-event_engine_listener,-event_engine_client,-event_engine_for_all_other_endpoints",
+         /*overwrite=*/0);
+#endif
+
+  // Connections and regions each hold a descriptor, and have limits of their own.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+absl::Status Run(ServerOptions& options) {
+  // Threads inherit the mask, so it comes before anything that could start one.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  TuneProcess();
+
+  POOLSERVE_RETURN_IF_ERROR(FitToMachine(InspectMachine(), options));
+  std::vector<std::unique_ptr<Backend>> backends;
+  POOLSERVE_ASSIGN_OR_RETURN(backends.emplace_back(), MakeCpuBackend(options.simd_target));
+  return Serve(options, std::move(backends), stop_signals);
+}
+
+}  // namespace
+}  // namespace poolserve::server
+
+int main(int argc, char** argv) {
+  namespace server = poolserve::server;
+  server::ServerOptions options;
+  if (const std::optional<int> exit_status = server::ParseFlags(argc, argv, options))
+    return *exit_status;
+  server::StartLog(options.log_level);
+  const absl::Status status = server::Run(options);
+  if (status.ok()) return 0;
+  server::Log(server::Level::kError, "cannot start", {{"cause", std::string(status.message())}});
+  return 1;
+}
