@@ -44,6 +44,16 @@ def certificates(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def guarded_server(certificates):
+    """A server that wants a certificate from ca, and the token "secret" in the file `token`."""
+    (certificates / "token").write_text("secret\n")
+    files = {"--tls-cert": "server.pem", "--tls-key": "server.key", "--tls-client-ca": "ca.pem"}
+    files["--token-file"] = "token"
+    with Server(*(f"{flag}={certificates / name}" for flag, name in files.items())) as running:
+        yield running
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -207,3 +207,10 @@ def test_no_server(poolctl):
 def test_help_and_version(poolctl, client):
     assert poolctl("--version") == f"poolctl {client.info().version}\n"
     assert "poolctl pool max --kernel 3" in poolctl("pool --help")
+
+
+def test_mutual_tls_and_a_token(poolctl, guarded_server, certificates):
+    flags = f"""-s {guarded_server.address} --ca-file {certificates}/ca.pem
+                --cert-file {certificates}/client.pem --key-file {certificates}/client.key"""
+    assert "--token-file" in poolctl(f"reduce max x.npy {flags}", status=1)
+    assert "float32" in poolctl(f"reduce max x.npy {flags} --token-file {certificates}/token")

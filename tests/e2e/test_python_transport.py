@@ -206,3 +206,13 @@ def test_a_handle_stays_with_its_replica(connect, server, start_server):
         client.reduce(first, "sum", mask=second)
     with fails_with("INVALID_ARGUMENT", "address="):
         list(client.stream(Request(SUM, {"x": x}) for x in (first, second)))
+
+
+def test_mutual_tls_and_a_token(connect, guarded_server, certificates):
+    files = {"ca_file": "ca.pem", "cert_file": "client.pem", "key_file": "client.key"}
+    tls = {option: certificates / name for option, name in files.items()}
+    client = connect(guarded_server.address, token="\ufeffsecret\r\n", **tls)
+    assert client.reduce(client.put([1, 2]), "sum") == 3
+    assert [result.outputs["y"] for result in client.stream([Request(SUM, {"x": [4]})])] == [4]
+    with fails_with("UNAUTHENTICATED"):
+        connect(guarded_server.address, **tls).info()
