@@ -1,3 +1,6 @@
-add_library(poolserve_engine INTERFACE)
+add_library(poolserve_engine STATIC engine.cc lowering.cc plan_cache.cc planner.cc program.cc
+                                    scheduler.cc shape_inference.cc)
 add_library(poolserve::engine ALIAS poolserve_engine)
-target_link_libraries(poolserve_engine INTERFACE poolserve_core absl::any_invocable)
+# The engine's code needs only the core. Whoever links it also gets the backend to hand to it.
+target_link_libraries(poolserve_engine PUBLIC poolserve_core absl::any_invocable
+                      PRIVATE absl::flat_hash_map absl::str_format INTERFACE poolserve_cpu)

@@ -33,6 +33,12 @@ class Program {
 // How messages name a step: `pipeline "y", step 0 (max)`.
 std::string StepLabel(const Pipeline& pipeline, size_t step);
 
+// How messages show a name that a user chose: in quotes, escaped, and of bounded length.
+std::string Quoted(const std::string& name);
+
+// A failure with "context: " before its message.
+absl::Status InContext(const std::string& context, const absl::Status& status);
+
 }  // namespace poolserve
 
 #endif  // POOLSERVE_ENGINE_PROGRAM_H_

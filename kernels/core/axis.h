@@ -41,7 +41,8 @@ struct Axis {
   int64_t dilation = 1;
   int64_t pad_before = 0;
   int64_t pad_after = 0;
-  // What one step along this axis adds to the result of argmax; 0 when the step does not group it.
+  // What one step along this axis adds to an element's position in its group. Set on the grouped
+  // axes of argmax, argmin, first and last, and 0 everywhere else.
   int64_t index_stride = 0;
 
   bool IsWindow() const { return kind == Kind::kWindow; }

@@ -66,8 +66,9 @@ class Execution {
  public:
   virtual ~Execution() = default;
 
-  // Called at the start, and whenever all tiles of a stage have run. Returns the number of tiles in
-  // the next stage, or 0 when every job has its results or has failed.
+  // Called at the start, and whenever all tiles of a stage have run, or have been skipped because
+  // every job has failed. Returns the number of tiles in the next stage, or 0 when every job has
+  // its results or has failed.
   virtual int64_t NextStage() = 0;
   virtual void RunTile(int64_t tile) = 0;
 };
@@ -82,6 +83,9 @@ class Backend {
 
   // In order of preference. Dispatch, explain and the tests all read this list.
   virtual std::span<const Algorithm> algorithms() const = 0;
+
+  // A batch stops growing at this sum of its kernels' costs.
+  virtual double max_batch_cost() const = 0;
 
   // The jobs' plans differ at most in their leading length, and their kernels come from this
   // backend. `threads` is how many may run tiles at once.

@@ -48,6 +48,12 @@ constexpr const char* Name(DType dtype) { return kDTypes[static_cast<int>(dtype)
 constexpr int64_t SizeOf(DType dtype) { return kDTypes[static_cast<int>(dtype)].size; }
 constexpr bool IsFloat(DType dtype) { return dtype >= DType::kFloat16; }
 
+// The stored bits of a float's fraction.
+constexpr int MantissaBits(DType dtype) {
+  if (SizeOf(dtype) == 2) return dtype == DType::kFloat16 ? 10 : 7;
+  return dtype == DType::kFloat32 ? 23 : 52;
+}
+
 }  // namespace poolserve
 
 #endif  // POOLSERVE_KERNELS_CORE_DTYPE_H_

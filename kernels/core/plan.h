@@ -3,6 +3,7 @@
 #ifndef POOLSERVE_KERNELS_CORE_PLAN_H_
 #define POOLSERVE_KERNELS_CORE_PLAN_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -76,7 +77,11 @@ struct Op {
   double empty_value = 0;  // Still to be converted to result_dtype.
 
   // A bound on the number of taps in a group, padding included. Saturates at 2^62.
-  int64_t MaxGroupSize() const;
+  int64_t MaxGroupSize() const {
+    double taps = 1;
+    for (const Axis& axis : axes) taps *= static_cast<double>(axis.kernel);
+    return static_cast<int64_t>(std::min(taps, 0x1p62));
+  }
 };
 
 struct Plan {

@@ -1,0 +1,102 @@
+#include "kernels/cpu/cpu_kernel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+namespace poolserve::cpu {
+namespace {
+
+// What a tile may keep in L2, and the cost of starting one, in elements.
+constexpr int64_t kTileBytes = 256 << 10;
+constexpr double kBoxOverhead = 1024;
+
+int64_t StateBytes(const Recipe& recipe) {
+  int64_t bytes = 0;
+  for (const Channel& channel : recipe.channels) bytes += channel.state_bytes();
+  return bytes;
+}
+
+// The scratch memory that each element of a box needs.
+double ScratchPerElement(const Recipe& recipe) {
+  const auto states = static_cast<double>(StateBytes(recipe));
+  double bytes = 0;
+  for (const Channel& channel : recipe.channels) {
+    if (channel.term != Term::kElement) bytes += static_cast<double>(SizeOf(channel.load->input));
+    if (channel.lifts) bytes += static_cast<double>(channel.state_bytes());
+  }
+  double left = 1;
+  for (const Axis& axis : recipe.op->axes) {
+    if (axis.IsKept()) continue;
+    left *= std::min(static_cast<double>(axis.outputs) / static_cast<double>(axis.size + 1), 1.0);
+    bytes += left * states;
+  }
+  return bytes;
+}
+
+int64_t TileElements(const Recipe& recipe, bool lists_rows) {
+  const auto x_bytes = static_cast<double>(SizeOf(recipe.op->x_dtype));
+  const double bytes = lists_rows ? x_bytes : std::max(x_bytes, ScratchPerElement(recipe));
+  return static_cast<int64_t>(kTileBytes / bytes);
+}
+
+uint64_t NextId() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+}  // namespace
+
+CpuKernel::CpuKernel(const Op& op, const SimdTarget& target, bool lists_rows)
+    : recipe_(MakeRecipe(op, target, lists_rows)),
+      tiling_(op, TileElements(recipe_, lists_rows), recipe_.picks),
+      id_(NextId()),
+      lists_rows_(lists_rows) {
+  PerAxis<int64_t> sizes;
+  PerAxis<int64_t> results;
+  for (const Axis& axis : op.axes) {
+    sizes.push_back(axis.size);
+    results.push_back(op.normalize && results.size() == 1 ? axis.kernel : axis.outputs);
+  }
+  data_strides_ = DenseStrides(sizes);
+  if (op.segments) sizes[1] = op.segments->table_rows;
+  x_strides_ = DenseStrides(sizes);
+  result_strides_ = DenseStrides(results);
+}
+
+void CpuKernel::SetPasses(absl::InlinedVector<Passes, 3> passes) {
+  passes_ = std::move(passes);
+  loops_divide_ = recipe_.IsPlainMean() && op().pad_value == 0 && tiling_.MaxChunks() == 1 &&
+                  passes_[0].size() == 1 && passes_[0][0].method != Pass::Method::kLadder;
+  if (loops_divide_) recipe_.formula = Formula::kStored;
+}
+
+int64_t CpuKernel::workspace_bytes() const {
+  const double elements = tiling_.SampleVolume() * static_cast<double>(tiling_.cut(0).outputs);
+  // A box that does not lie in one range is copied.
+  double bytes = static_cast<double>(SizeOf(op().x_dtype)) + ScratchPerElement(recipe_);
+  for (size_t i = 0; i < passes_.size(); ++i) {
+    const auto ladders = std::ranges::count(passes_[i], Pass::Method::kLadder, &Pass::method);
+    bytes += static_cast<double>(3 * ladders * recipe_.channels[i].state_bytes());
+  }
+  return static_cast<int64_t>(elements * bytes);
+}
+
+double CpuKernel::cost() const {
+  double sample = tiling_.SampleVolume();
+  for (const Passes& passes : passes_) {
+    for (const Pass& pass : passes) sample = std::max(sample, pass.cost);
+  }
+  double results = 1;
+  for (const Axis& axis : op().axes) results *= static_cast<double>(axis.outputs);
+  const double box = sample * static_cast<double>(tiling_.cut(0).outputs) + kBoxOverhead;
+  return results == 0 ? 0 : tiling_.BoxCount() * box + results;
+}
+
+PerAxis<int64_t> DenseStrides(PerAxis<int64_t> lengths) {
+  int64_t stride = 1;
+  for (size_t i = lengths.size(); i-- > 0;) stride *= std::exchange(lengths[i], stride);
+  return lengths;
+}
+
+}  // namespace poolserve::cpu

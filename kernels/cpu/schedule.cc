@@ -1,0 +1,158 @@
+#include "kernels/cpu/schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace poolserve::cpu {
+
+std::optional<Schedule> Schedule::Make(const Op& op, const Channel& channel, const Passes& passes,
+                                       const Box& box, std::span<const int64_t> strides,
+                                       bool divides) {
+  Schedule schedule(channel);
+  Dims array;
+  for (size_t i = 0; i < box.sides.size(); ++i) array.push_back({box.sides[i].length, strides[i]});
+  for (const Pass& pass : passes) {
+    Dims dims = array;
+    for (size_t i = 0; i < dims.size(); ++i) {
+      if ((pass.axes >> i & 1) == 0) continue;
+      const Axis& axis = op.axes[i];
+      dims[i] = {.outputs = box.sides[i].outputs,
+                 .stride = array[i].stride,
+                 .bands = box.BandsOf(i),
+                 .step = axis.stride,
+                 .dilation = axis.dilation,
+                 .rank_step = RankStride(channel, axis) * axis.dilation,
+                 .counts_padding = op.count_include_pad};
+    }
+    if (pass.method == Pass::Method::kLadder) {
+      const size_t axis = std::countr_zero(pass.axes);
+      schedule.AddLadder(dims, axis, op.axes[axis], box.sides[axis]);
+    } else if (!schedule.AddPass(pass, dims)) {
+      return std::nullopt;
+    }
+    for (int64_t i = std::ssize(dims), stride = 1; i-- > 0; stride *= dims[i].outputs) {
+      array[i] = {dims[i].outputs, stride};
+    }
+  }
+  schedule.steps_.back().sweep.divides = divides;
+  schedule.scratch_elements_ = schedule.steps_.back().dst;
+  return schedule;
+}
+
+int64_t Schedule::table_bytes() const {
+  size_t bytes = 0;
+  for (const Step& step : steps_) {
+    const Sweep& sweep = step.sweep;
+    bytes += sweep.strips.size() * sizeof(Strip) + sweep.taps.size() * sizeof(Tap) +
+             sweep.blocks.size() * sizeof(Block) + sweep.patterns.size() * sizeof(VectorBytes);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+void Schedule::Run(const Operands& operands, Arena& arena) const {
+  if (steps_.size() == 1) return steps_[0].loop(steps_[0].sweep, operands);
+  const Arena::Scope scope(arena);
+  std::byte* const scratch = arena.Take(scratch_elements_ * channel_->state_bytes());
+  const int64_t lane_bytes = SizeOf(channel_->merge->lane);
+  for (const Step& step : steps_) {
+    Operands own = operands;
+    if (&step != &steps_.front()) {
+      own.src = scratch + step.src * lane_bytes;
+      own.src_plane = scratch_elements_;
+    }
+    if (&step != &steps_.back()) {
+      own.dst = scratch + step.dst * lane_bytes;
+      own.dst_plane = scratch_elements_;
+    }
+    step.loop(step.sweep, own);
+  }
+}
+
+void Schedule::Add(FoldLoop loop, Sweep sweep, int64_t src) {
+  const int64_t dst = scratch_elements_;
+  const int64_t alignment = kMaxVectorBytes / SizeOf(channel_->merge->lane);
+  scratch_elements_ += CeilDiv(sweep.outputs, alignment) * alignment;
+  steps_.push_back({loop, std::move(sweep), src, dst});
+}
+
+bool Schedule::AddPass(const Pass& pass, const Dims& dims) {
+  const Loops& loops = NextLoops();
+  FoldLoop loop = loops.fold_lanes;
+  std::optional<Sweep> sweep;
+  if (pass.method == Pass::Method::kRuns) {
+    loop = loops.fold_runs;
+    sweep = BuildRunsSweep(dims, loops.lanes);
+  } else if (pass.method == Pass::Method::kPermute) {
+    loop = loops.fold_permuted;
+    sweep = BuildPermuteSweep(dims, loops, pass.vectors);
+  } else {
+    sweep = BuildLanesSweep(dims, loops.lanes);
+  }
+  if (!sweep) return false;
+  sweep->streams = pass.streams;
+  Add(loop, *std::move(sweep), LastResult());
+  return true;
+}
+
+// Level 0 is the box with its padding. Each later level holds, at every position, the fold of the
+// window that starts there and is `radix` times longer than that of the level below. An output is
+// a few of those, end to end: nothing is ever subtracted.
+void Schedule::AddLadder(Dims dims, size_t axis, const Axis& window, const Box::Side& side) {
+  const int64_t rank_step = dims[axis].rank_step;
+  const int64_t line = (side.outputs - 1) * window.stride + window.Reach();
+  const int64_t before = std::min(-side.window_start, line);
+  const int64_t real = std::min(side.length, line - before);
+  absl::InlinedVector<Band, 3> padded;
+  if (before > 0) padded.push_back({.taps = 0, .outputs = before});
+  if (real > 0) padded.push_back({.taps = 1, .outputs = real});
+  if (before + real < line) padded.push_back({.taps = 0, .outputs = line - before - real});
+  dims[axis] = {.outputs = line, .stride = dims[axis].stride, .bands = padded};
+  AddPass({}, dims);
+
+  const Loops& loops = *channel_->merge;
+  int64_t inner = 1;
+  for (size_t i = axis + 1; i < dims.size(); ++i) inner *= dims[i].outputs;
+  const int64_t total = steps_.back().sweep.outputs;
+  const int64_t tap_step = window.dilation * inner;
+  const int64_t radix = LadderRadix(window.kernel);
+  const auto fold_taps = [&](Sweep sweep, std::vector<Tap> taps) {
+    sweep.strips[0].taps = std::ssize(taps);
+    sweep.taps = std::move(taps);
+    Add(loops.fold_lanes, std::move(sweep), 0);
+  };
+
+  struct Level {
+    int64_t taps;
+    int64_t offset;
+  };
+  absl::InlinedVector<Level, 8> levels = {{1, LastResult()}};
+  while (levels.back().taps * radix < window.kernel) {
+    const Level below = levels.back();
+    std::vector<Tap> taps;
+    for (int64_t t = 0; t < radix * below.taps; t += below.taps) {
+      taps.push_back({below.offset + t * tap_step, t * rank_step});
+    }
+    fold_taps(BuildLanesSweep({{total - (radix * below.taps - 1) * tap_step}}, loops.lanes), taps);
+    levels.push_back({radix * below.taps, LastResult()});
+  }
+
+  std::vector<Tap> taps;
+  for (int64_t covered = 0; covered < window.kernel; covered += levels.back().taps) {
+    if (loops.idempotent) covered = std::min(covered, window.kernel - levels.back().taps);
+    while (covered + levels.back().taps > window.kernel) levels.pop_back();
+    taps.push_back({levels.back().offset + covered * tap_step, covered * rank_step});
+  }
+  const Band outputs = {.taps = 1, .outputs = side.outputs};
+  fold_taps(BuildLanesSweep({{total / (line * inner), line * inner},
+                             {side.outputs, inner, {&outputs, 1}, window.stride},
+                             {inner}},
+                            loops.lanes),
+            taps);
+}
+
+int64_t RankStride(const Channel& channel, const Axis& axis) {
+  if (!channel.merge->ranked) return 0;
+  return channel.params.last ? axis.index_stride : -axis.index_stride;
+}
+
+}  // namespace poolserve::cpu

@@ -1,0 +1,99 @@
+// What a fold loop is told: where the taps of each output lie. Offsets count elements, and outputs
+// are always written densely and in order.
+
+#ifndef POOLSERVE_KERNELS_CPU_SWEEP_H_
+#define POOLSERVE_KERNELS_CPU_SWEEP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace poolserve::cpu {
+
+inline constexpr int64_t kMaxVectorBytes = 64;
+// How far past the last tap a loop may read, if its sweep says that it overreads.
+inline constexpr int64_t kOverreadBytes = 2 * kMaxVectorBytes;
+
+struct Tap {
+  int64_t offset = 0;
+  int64_t rank = 0;   // For reducers that track positions: what this tap adds to one.
+  double weight = 1;  // For weighted loads.
+};
+
+// Rows of outputs that have the same taps.
+struct Strip {
+  int64_t src = 0;
+  int64_t rows = 1;
+  int64_t row_step = 0;
+  int64_t width = 0;  // Outputs in a row; for the runs loop, elements in a run.
+  int64_t first_tap = 0;
+  int64_t taps = 0;
+  double divisor = 1;
+};
+
+// For the permute loop: outputs of a row that come from one or two neighbouring vectors.
+struct Block {
+  int64_t src = 0;
+  int64_t repeats = 1;
+  int64_t src_step = 0;
+  int64_t outputs = 0;
+  // In Sweep::patterns: an index vector for each tap along the line, and then the divisors.
+  int64_t pattern = 0;
+};
+
+struct alignas(kMaxVectorBytes) VectorBytes {
+  std::byte bytes[kMaxVectorBytes];
+};
+
+// All strips, once for each slice.
+struct Sweep {
+  int64_t slices = 1;
+  int64_t slice_step = 0;
+  std::vector<Strip> strips;
+  std::vector<Tap> taps;
+  int64_t outputs = 0;
+  bool divides = false;
+  bool overreads = false;
+
+  // Lanes loop: how many taps to read side by side, when there are many.
+  int64_t streams = 8;
+
+  // Runs and permute loops, which fold along a contiguous line.
+  int64_t inner = 1;  // Channels interleaved on the line.
+  int64_t rank_step = 0;
+
+  // Permute loop.
+  int64_t vectors = 1;  // Loaded for each block.
+  int64_t line_taps = 0;
+  std::vector<Block> blocks;
+  std::vector<VectorBytes> patterns;
+};
+
+// Constants of a reducer or a load. Each reads only its own.
+struct FoldParams {
+  // Extremes: key = ((bits ^ (negative ? negative_flip : 0)) ^ flip) - bias.
+  int64_t negative_flip = 0;
+  int64_t flip = 0;
+  int64_t bias = 0;
+  // Arguments.
+  bool smallest = false;
+  bool last = false;
+  // Powers: the base is max(|x|, floor) with zeros kept, or max(x, floor) if `clamps`.
+  double p = 0;
+  double floor = 0;
+  bool clamps = false;
+};
+
+// A state with several fields is stored as one plane for each.
+struct Operands {
+  const FoldParams* params;
+  const std::byte* src;
+  int64_t src_plane;
+  std::byte* dst;
+  int64_t dst_plane;
+};
+
+}  // namespace poolserve::cpu
+
+#endif  // POOLSERVE_KERNELS_CPU_SWEEP_H_
