@@ -108,8 +108,8 @@ TEST(Placement, RefusesWhatIsAbsent) {
   const auto engine = MakeCpuEngine();
   const Case test_case = RowSums(2, 3);
   Request request = MakeRequest(test_case).value();
-  request.placement = {.device = "abacus"};
-  ExpectRefusal(engine->Run(request).status(), StatusCode::kFailedPrecondition, "abacus");
+  request.placement = {.device = "opencl:7"};
+  ExpectRefusal(engine->Run(request).status(), StatusCode::kFailedPrecondition, "opencl:7");
   request.placement = {.algorithm = "guess"};
   ExpectRefusal(engine->Run(request).status(), StatusCode::kFailedPrecondition, "guess");
 }

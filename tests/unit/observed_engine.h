@@ -27,6 +27,7 @@ class ObservedBackend : public Backend {
   const std::string& name() const override { return cpu_->name(); }
   std::string description() const override { return cpu_->description(); }
   std::span<const Algorithm> algorithms() const override { return cpu_->algorithms(); }
+  double max_batch_cost() const override { return cpu_->max_batch_cost(); }
   std::unique_ptr<Execution> Start(std::span<Job* const> jobs, BufferPool& pool,
                                    int threads) override {
     return std::make_unique<Observed>(cpu_->Start(jobs, pool, threads), before_tile_);
