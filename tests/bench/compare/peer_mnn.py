@@ -1,7 +1,7 @@
 """MNN's float32 operators, as a module with fixed shapes, from and to the workload's layout."""
 
 import tempfile
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import MNN
@@ -11,6 +11,11 @@ from peer import Way, Ways, Window, reduce_axes
 from trial import Trial
 
 VERSION = MNN.version()
+
+
+@cache
+def _runtime(threads: int) -> Any:
+    return MNN.nn.create_runtime_manager(({"backend": "CPU", "numThread": threads},))
 
 
 def _pool(w: Window, x: Any, layout: Any) -> Any:
@@ -39,7 +44,7 @@ def _way(trial: Trial) -> Way:
     with tempfile.NamedTemporaryFile(suffix=".mnn") as file:
         expr.save([y], file.name)
         module = MNN.nn.load_module_from_file(
-            file.name, ["x"], ["y"], shape_mutable=False, thread_num=trial.threads
+            file.name, ["x"], ["y"], shape_mutable=False, runtime_manager=_runtime(trial.threads)
         )
     data = expr.const(trial.x, list(trial.x.shape), layout, expr.float)
     # Its padded pools round the output length up, which can add a last row and column.

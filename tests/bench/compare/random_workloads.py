@@ -100,12 +100,12 @@ def _draw(random: Random, size: int) -> Json:
     return {"dtype": dtype, "shape": shape, "steps": [step]}
 
 
-def random_workloads(seed: int, count: int, max_bytes: int) -> list[Json]:
-    """Input sizes are spread evenly, on a log scale, from 1 KB to `max_bytes`."""
+def random_workloads(seed: int, count: int, min_bytes: int, max_bytes: int) -> list[Json]:
+    """Input sizes are spread evenly, on a log scale, between the two bounds."""
     random = Random(seed)
     workloads: list[Json] = []
     for index in range(count):
-        size = _log_uniform(random, 1000, max_bytes)
+        size = _log_uniform(random, min_bytes, max_bytes)
         while True:
             workload = _draw(random, size)
             if math.prod(workload["shape"]) * _taps_per_element(workload["steps"][0]) <= _MAX_TAPS:

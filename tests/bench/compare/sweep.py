@@ -50,6 +50,7 @@ def main() -> None:
     measure.add_arguments(parser)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--min-bytes", type=int, default=1000)
     parser.add_argument("--max-bytes", type=int, default=500_000_000)
     parser.add_argument("--show", type=int, default=25, help="how many of the worst to list")
     parser.add_argument(
@@ -60,7 +61,8 @@ def main() -> None:
     if arguments.peers_from:
         rows = [Row(r.workload, peers=r.peers) for r in measure.load(arguments.peers_from)]
     else:
-        rows = [*map(Row, random_workloads(arguments.seed, arguments.count, arguments.max_bytes))]
+        sizes = arguments.min_bytes, arguments.max_bytes
+        rows = [*map(Row, random_workloads(arguments.seed, arguments.count, *sizes))]
     contest = measure.Contest(arguments, ["PyTorch"])
     for row in rows:
         contest.run(row, rounds=1)
