@@ -30,6 +30,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   set(one_target ON)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Highway marks its functions +crypto, and GCC will not inline them into implicit constructors
+  # that lack the mark. No such instruction is used.
+  set_property(SOURCE ${simd_sources} APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a+crypto)
+endif()
 if(one_target)
   target_compile_definitions(poolserve_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
