@@ -3,7 +3,7 @@
     ./dev resnet [PHOTO]
 
 It fails unless the top five are those of PyTorch alone. The default photograph is scikit-learn's
-sample flower.jpg, from flickr.com/photos/vultilion, under CC BY 2.0.
+sample china.jpg, from flickr.com/photos/danielbuechele, under CC BY 2.0.
 """
 
 import os
@@ -37,7 +37,7 @@ def main() -> None:
     if len(sys.argv) > 1:
         photo = Image.open(sys.argv[1]).convert("RGB")
     else:
-        photo = Image.fromarray(load_sample_image("flower.jpg"))
+        photo = Image.fromarray(load_sample_image("china.jpg"))
     batch = prepare(photo)[None]
 
     address = os.environ.get("POOLSERVE_SERVER", "localhost:8001")

@@ -52,10 +52,10 @@ class Server:
         self._log = Path(self._folder.name, "log")
         command = [*prefix, program, "--listen", self.address]
         command += ["--metrics-listen", self.metrics_address, *map(str, flags)]
+        # No balancer is watching, so it may stop at once. A flag overrides this.
+        variables = environment(POOLSERVE_DRAIN_DELAY="0") | (env or {})
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                command, stdout=log, stderr=log, env=environment(**(env or {}))
-            )
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
         try:
             wait_until(self._listening, "the server to listen")
         except BaseException:

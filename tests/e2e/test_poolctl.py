@@ -166,8 +166,9 @@ def test_bench(poolctl, start_server, socket_address, mode):
     flags = f"-s {socket_address} --concurrency 2 --duration 0.2 --warm-up 0 --json {mode}"
     report = json.loads(poolctl(f"bench --steps max.json float32:4,64 {flags}"))
     assert report["failed"] == 0
-    assert report["completed"] <= server.metric("poolserve_requests_total")
-    assert 0 < report["p50_seconds"] <= report["p99_seconds"]
+    # One untimed request comes first. A stalled machine may complete no other.
+    assert report["completed"] < server.metric("poolserve_requests_total")
+    assert (report["completed"] > 0) == (0 < report["p50_seconds"] <= report["p99_seconds"])
 
 
 def test_the_command_line_beats_variables_which_beat_the_file(poolctl, server, tmp_path):

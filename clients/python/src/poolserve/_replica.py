@@ -17,6 +17,8 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # The client does its own retries. gRPC's would keep a second reference to every message.
     ("grpc.enable_retries", 0),
+    # Counting calls for channelz costs a small request about 2%.
+    ("grpc.enable_channelz", 0),
     # By default gRPC waits 1 s to reconnect, and up to 120 s: longer than the retries last.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
