@@ -248,7 +248,8 @@ void GrpcCall::StartWrite() {
     Record(absl::StatusCode::kOk);
     return stream_.WriteAndFinish(reply.bytes, options, grpc::Status::OK, &written_);
   }
-  if (replies_.contains(replies_started_)) options.set_buffer_hint();
+  // The first reply carries the headers, and such a write would never complete if it were held back.
+  if (replies_started_ > 1 && replies_.contains(replies_started_)) options.set_buffer_hint();
   stream_.Write(reply.bytes, options, &written_);
 }
 
