@@ -5,6 +5,8 @@ function(poolserve_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # GCC's false warning about inlined vectors takes this form for steps written in place.
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 

@@ -13,7 +13,7 @@ namespace {
 constexpr std::byte kCanary{0x7b};
 
 void Protect(std::span<std::byte> pages, int protection) {
-  if (mprotect(pages.data(), pages.size(), protection) != 0) {
+  if (!pages.empty() && mprotect(pages.data(), pages.size(), protection) != 0) {
     throw std::system_error(errno, std::generic_category(), "mprotect");
   }
 }
