@@ -17,15 +17,15 @@ namespace {
 using Prepared = absl::StatusOr<std::unique_ptr<const Kernel>>;
 
 Prepared PrepareRowList(const Op& op, const SimdTarget& target) {
-  auto kernel = std::make_unique<const CpuKernel>(op, target, true);
+  auto kernel = std::make_unique<const CpuKernel>(op, target, Schedules::kRowList);
   POOLSERVE_RETURN_IF_ERROR(CheckListsRows(*kernel));
   return kernel;
 }
 
 // `choose` gives the passes of the first channel, or declines. Other channels follow if they can.
-template <auto choose>
+template <Schedules kSchedules, auto choose>
 Prepared PreparePasses(const Op& op, const SimdTarget& target) {
-  auto kernel = std::make_unique<CpuKernel>(op, target, false);
+  auto kernel = std::make_unique<CpuKernel>(op, target, kSchedules);
   absl::InlinedVector<Passes, 3> all;
   for (const Channel& channel : kernel->recipe().channels) {
     const absl::StatusOr<Passes> passes = choose(kernel->tiling(), channel.first_pass());
@@ -44,9 +44,9 @@ class CpuBackend : public Backend {
           {name, [prepare, &target](const Op& op) { return prepare(op, target); }});
     };
     add("row_list", PrepareRowList);
-    add("permute_window", PreparePasses<PermutePass>);
-    add("direct_window", PreparePasses<DirectPass>);
-    add("separable", PreparePasses<SeparablePasses>);
+    add("permute_window", PreparePasses<Schedules::kOnePass, PermutePass>);
+    add("direct_window", PreparePasses<Schedules::kOnePass, DirectPass>);
+    add("separable", PreparePasses<Schedules::kSeparable, SeparablePasses>);
   }
 
   const std::string& name() const override { return name_; }

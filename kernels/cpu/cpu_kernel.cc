@@ -34,10 +34,15 @@ double ScratchPerElement(const Recipe& recipe) {
   return bytes;
 }
 
-int64_t TileElements(const Recipe& recipe, bool lists_rows) {
+int64_t TileElements(const Recipe& recipe, Schedules schedules) {
   const auto x_bytes = static_cast<double>(SizeOf(recipe.op->x_dtype));
-  const double bytes = lists_rows ? x_bytes : std::max(x_bytes, ScratchPerElement(recipe));
-  return static_cast<int64_t>(kTileBytes / bytes);
+  const bool one_pass = schedules != Schedules::kSeparable ||
+                        std::ranges::count(recipe.op->axes, false, &Axis::IsKept) <= 1;
+  const bool streams = schedules == Schedules::kRowList ||
+                       (one_pass && recipe.ReadsInPlace() && recipe.channels.size() == 1 &&
+                        recipe.channels[0].merge->fields == 1);
+  return static_cast<int64_t>(
+      std::min(kTileBytes / x_bytes, streams ? 1e9 : kTileBytes / ScratchPerElement(recipe)));
 }
 
 uint64_t NextId() {
@@ -47,11 +52,11 @@ uint64_t NextId() {
 
 }  // namespace
 
-CpuKernel::CpuKernel(const Op& op, const SimdTarget& target, bool lists_rows)
-    : recipe_(MakeRecipe(op, target, lists_rows)),
-      tiling_(op, TileElements(recipe_, lists_rows), recipe_.picks),
+CpuKernel::CpuKernel(const Op& op, const SimdTarget& target, Schedules schedules)
+    : recipe_(MakeRecipe(op, target, schedules == Schedules::kRowList)),
+      tiling_(op, TileElements(recipe_, schedules), recipe_.picks),
       id_(NextId()),
-      lists_rows_(lists_rows) {
+      lists_rows_(schedules == Schedules::kRowList) {
   PerAxis<int64_t> sizes;
   PerAxis<int64_t> results;
   for (const Axis& axis : op.axes) {

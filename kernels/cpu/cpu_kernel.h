@@ -13,10 +13,12 @@
 
 namespace poolserve::cpu {
 
+enum class Schedules : uint8_t { kRowList, kOnePass, kSeparable };
+
 class CpuKernel : public Kernel {
  public:
-  // `op` must outlive it. It folds row lists until it is given passes.
-  CpuKernel(const Op& op, const SimdTarget& target, bool lists_rows);
+  // `op` must outlive it. Unless it lists rows, it then needs its passes.
+  CpuKernel(const Op& op, const SimdTarget& target, Schedules schedules);
 
   void SetPasses(absl::InlinedVector<Passes, 3> passes);
 

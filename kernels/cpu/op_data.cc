@@ -45,6 +45,7 @@ const std::byte* OpData::DenseX(const Box& box, int64_t slack, Arena& arena) con
   }
   const int64_t size = SizeOf(kernel.op().x_dtype);
   std::byte* const dense = arena.Take(box.volume * size);
+  std::memset(dense + box.volume * size, 0, kOverreadBytes);
   std::byte* next = dense;
   const auto copy = [&](int64_t first, int64_t count) {
     x.Copy(first * size, count * size, next);

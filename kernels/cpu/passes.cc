@@ -224,7 +224,7 @@ int64_t LadderRadix(int64_t kernel) {
 
 int64_t StreamsFor(int64_t row_bytes) {
   // Short rows lie together, and are one stream to the prefetcher however many there are.
-  return row_bytes >= 1024 ? 8 : 32;
+  return row_bytes >= 1024 ? 4 : 32;
 }
 
 }  // namespace poolserve::cpu

@@ -1,6 +1,7 @@
 #include "kernels/cpu/recipe.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -44,14 +45,15 @@ class RecipeMaker {
     recipe_.stored = recipe_.real;
     op_.exact ? AddExactValues() : AddValues();
     recipe_.result = op_.normalize ? recipe_.real : op_.result_dtype;
-    // The identities of any and all are their empty values already.
+    // Where any and all have only masked elements, they give their empty values unaided.
     const bool tests_truth = op_.fn == Fn::kAny || op_.fn == Fn::kAll;
-    recipe_.may_be_empty = !tests_truth && (masked_ || op_.weights || op_.min_count > 1 ||
-                                            std::ranges::any_of(op_.axes, MayHaveNoTaps));
+    recipe_.may_be_empty = (masked_ && !tests_truth) || op_.weights || op_.min_count > 1 ||
+                           std::ranges::any_of(op_.axes, MayHaveNoTaps);
     if (op_.weights && (op_.fn == Fn::kMean || op_.fn == Fn::kSumSqrtN)) {
       AddTally(Role::kWeights, op_.fn == Fn::kMean ? Term::kWeight : Term::kSquaredWeight);
     }
-    if (masked_ && !tests_truth) AddTally(Role::kCounts, Term::kUse);
+    if ((masked_ && !tests_truth) || (caller_masks_ && op_.segments))
+      AddTally(Role::kCounts, Term::kUse);
     target_.Convert(DType::kFloat64, &op_.empty_value, recipe_.result, recipe_.empty.data(), 1,
                     op_.rounding);
     return std::move(recipe_);
@@ -259,6 +261,15 @@ class RecipeMaker {
     if (op_.fn == Fn::kMean) recipe_.formula = Formula::kMean;
     // Below this, a float quotient rounds to the same integer as the true one.
     if (bound >= (op_.fn == Fn::kMean ? 0x1p23 : 0x1p63)) recipe_.real = DType::kFloat64;
+
+    const auto is_regular = [](const Axis& axis) {
+      return axis.IsWindow() && axis.Interior().end - axis.Interior().begin == axis.outputs;
+    };
+    const auto taps = static_cast<uint64_t>(op_.MaxGroupSize());
+    if (op_.fn == Fn::kMean && !masked_ && std::has_single_bit(taps) && taps > 1 &&
+        std::ranges::all_of(op_.axes, is_regular)) {
+      recipe_.mean_shift = std::countr_zero(taps);
+    }
 
     const auto add = [&](Role role, DType as) {
       if (raises) {

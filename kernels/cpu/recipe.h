@@ -76,6 +76,8 @@ struct Recipe {
   std::array<std::byte, 8> empty = {};  // As `result`.
   // A sum of powers above 0 and below this may have lost terms to underflow.
   double least_trusted_sum = 0;
+  // For an exact mean whose every group has 2^n elements: n.
+  std::optional<int> mean_shift;
 
   bool Has(Channel::Role role) const;
   bool NeedsCounts() const;

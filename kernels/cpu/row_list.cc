@@ -68,6 +68,7 @@ class RowLister {
             sweep.taps.assign({values_.params.last ? sweep.taps.back() : sweep.taps.front()});
           }
           const std::byte* const base = Locate(sweep.taps);
+          PrefetchNextTurn(sweep.taps, sweep.streams);
           sweep.strips.assign({{.width = width_, .taps = std::ssize(sweep.taps)}});
           values_.load->fold_lanes(
               sweep, {&values_.params, base, 0, states_ + output * SizeOf(values_.merge->lane),

@@ -41,7 +41,7 @@ void ForEachMagnitude(const OpData& data, const TileGrid& grid, const Tile& tile
 
 }  // namespace
 
-double ScaledNorm(const OpData& data, const TileGrid& grid, const Tile& tile, Arena& arena) {
+Norm ScaledNorm(const OpData& data, const TileGrid& grid, const Tile& tile, Arena& arena) {
   const Op& op = data.kernel.op();
   double largest = 0;
   double count = 0;
@@ -49,7 +49,7 @@ double ScaledNorm(const OpData& data, const TileGrid& grid, const Tile& tile, Ar
     largest = std::max(largest, magnitude);
     ++count;
   });
-  double norm = largest;
+  Norm norm = {largest, 1};
   if (largest > 0 && std::isfinite(largest)) {
     // Compensated, because a group may be of any length.
     double sum = 0;
@@ -66,9 +66,9 @@ double ScaledNorm(const OpData& data, const TileGrid& grid, const Tile& tile, Ar
       lost = (next - sum) - term;
       sum = next;
     });
-    norm *= std::pow(op.fn == Fn::kPowerMean ? sum / count : sum, 1 / op.p);
+    norm.factor = std::pow(op.fn == Fn::kPowerMean ? sum / count : sum, 1 / op.p);
   }
-  return op.normalize ? std::max(norm, op.eps) : norm;
+  return op.normalize && norm.scale * norm.factor < op.eps ? Norm{op.eps, 1} : norm;
 }
 
 }  // namespace poolserve::cpu

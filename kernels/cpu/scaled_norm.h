@@ -9,9 +9,15 @@
 
 namespace poolserve::cpu {
 
+// A product, because it may be out of a double's range.
+struct Norm {
+  double scale;
+  double factor;
+};
+
 // The op's l2, lp or power_mean for the one output of `tile`, with its powers taken relative to the
 // largest magnitude. For normalize it is at least eps.
-double ScaledNorm(const OpData& data, const TileGrid& grid, const Tile& tile, Arena& arena);
+Norm ScaledNorm(const OpData& data, const TileGrid& grid, const Tile& tile, Arena& arena);
 
 }  // namespace poolserve::cpu
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 namespace poolserve::cpu {
 
@@ -65,6 +66,10 @@ void Schedule::Run(const Operands& operands, Arena& arena) const {
       own.dst_plane = scratch_elements_;
     }
     step.loop(step.sweep, own);
+    // What the next loop overreads must not look like NaN, which would send it down a slow path.
+    if (&step != &steps_.back() && channel_->merge->idempotent) {
+      std::memset(own.dst + step.sweep.outputs * lane_bytes, 0, kOverreadBytes);
+    }
   }
 }
 
@@ -86,7 +91,11 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims) {
     loop = loops.fold_permuted;
     sweep = BuildPermuteSweep(dims, loops, pass.vectors);
   } else {
-    sweep = BuildLanesSweep(dims, loops.lanes);
+    const bool from_memory = steps_.empty() && channel_->term == Term::kElement && !channel_->lifts;
+    sweep =
+        BuildLanesSweep(dims, loops.lanes, from_memory ? kPrefetchBytes / SizeOf(loops.input) : 0);
+    if (from_memory && std::has_single_bit(pass.axes) && std::ssize(sweep->taps) > 16)
+      PrefetchNextTurn(sweep->taps, pass.streams);
   }
   if (!sweep) return false;
   sweep->streams = pass.streams;

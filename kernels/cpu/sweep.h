@@ -15,10 +15,14 @@ inline constexpr int64_t kMaxVectorBytes = 64;
 // How far past the last tap a loop may read, if its sweep says that it overreads.
 inline constexpr int64_t kOverreadBytes = 2 * kMaxVectorBytes;
 
+// Far enough to hide the latency of memory, and near enough to stay in L1.
+inline constexpr int64_t kPrefetchBytes = 2048;
+
 struct Tap {
   int64_t offset = 0;
   int64_t rank = 0;   // For reducers that track positions: what this tap adds to one.
   double weight = 1;  // For weighted loads.
+  int64_t ahead = 0;  // How far on to prefetch. 0 for elements that another tap has met first.
 };
 
 // Rows of outputs that have the same taps.

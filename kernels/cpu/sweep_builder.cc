@@ -80,7 +80,7 @@ class StripLister {
     PerAxis<int64_t> counts = taps_;
     if (outermost_folded_ < dims_.size()) counts[outermost_folded_] = most_outer_taps_;
     const auto [found, is_new] = lists_.try_emplace(counts, std::ssize(sweep_.taps));
-    if (is_new) AppendTaps(counts, 0, {});
+    if (is_new) AppendTaps(counts, 0, {.ahead = 1});
     return found->second;
   }
 
@@ -88,8 +88,12 @@ class StripLister {
     if (axis == dims_.size()) return sweep_.taps.push_back(tap);
     const Dim& dim = dims_[axis];
     for (int64_t t = 0; t < counts[axis]; ++t) {
+      // A window meets its last taps first: earlier windows have read the others.
+      const bool is_new = (counts[axis] - 1 - t) * dim.dilation < dim.step;
       AppendTaps(counts, axis + 1,
-                 {tap.offset + t * dim.dilation * dim.stride, tap.rank + t * dim.rank_step});
+                 {.offset = tap.offset + t * dim.dilation * dim.stride,
+                  .rank = tap.rank + t * dim.rank_step,
+                  .ahead = is_new ? tap.ahead : 0});
     }
   }
 
@@ -112,10 +116,20 @@ bool TakeChannels(Dims& dims, Sweep& sweep) {
 
 }  // namespace
 
-Sweep BuildLanesSweep(Dims dims, int64_t lanes) {
+void PrefetchNextTurn(std::span<Tap> taps, int64_t streams) {
+  for (int64_t t = 0; t < std::ssize(taps); ++t) {
+    // After the last turn, the next list most likely goes on as this one did.
+    taps[t].ahead = t + streams < std::ssize(taps) ? taps[t + streams].offset - taps[t].offset
+                    : t >= streams                 ? taps[t - streams].ahead
+                                                   : 0;
+  }
+}
+
+Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
   Sweep sweep;
   const int64_t width = TakeWidth(dims);
   StripLister(std::move(dims), width, true, sweep);
+  for (Tap& tap : sweep.taps) tap.ahead *= ahead;
   for (Strip& strip : sweep.strips) {
     // At a stride of 1, neighbouring rows make one longer row.
     if (strip.row_step == width || strip.taps == 0) {

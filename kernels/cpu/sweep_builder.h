@@ -32,7 +32,11 @@ struct Dim {
 
 using Dims = absl::InlinedVector<Dim, 4>;
 
-Sweep BuildLanesSweep(Dims dims, int64_t lanes);
+// `ahead` is as in Tap, and 0 for an array that is in cache.
+Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead = 0);
+
+// For a list of taps that is read `streams` at a time: each prefetches the one that follows it.
+void PrefetchNextTurn(std::span<Tap> taps, int64_t streams);
 
 // For these two, the last folded axis and those after it make a line. They give nothing if that
 // line is not contiguous. The runs loop folds one axis only, which has no dilation.

@@ -91,7 +91,8 @@ void TileRunner::FoldTree(Range leaves, Leaf leaf, std::byte* states) {
 }
 
 absl::Status TileRunner::Finish(const std::byte* states, Range chunks) {
-  if (program_ == nullptr && recipe_.NeedsCounts()) {
+  const bool counts_taps = recipe_.NeedsCounts() && !recipe_.Has(Channel::Role::kCounts);
+  if (program_ == nullptr && (counts_taps || kernel_.op().count_include_pad)) {
     program_ = ProgramFor(kernel_, grid_.BoxOf(tile_, 0), true);
   }
   if (kernel_.op().normalize) {
@@ -116,8 +117,9 @@ absl::Status TileRunner::Finish(const std::byte* states, Range chunks) {
       const FinishOutcome outcome = target.finish(recipe_, folded, out, count);
       overflows = overflows || outcome == FinishOutcome::kOverflow;
       if (outcome == FinishOutcome::kNeedsScaling) {
-        RedoNorms(folded, output, count, [&](int64_t i, double norm) {
-          target.Convert(DType::kFloat64, &norm, recipe_.result, out + i * size, 1,
+        RedoNorms(folded, output, count, [&](int64_t i, Norm norm) {
+          const double value = norm.scale * norm.factor;
+          target.Convert(DType::kFloat64, &value, recipe_.result, out + i * size, 1,
                          kernel_.op().rounding);
         });
       }
@@ -146,7 +148,7 @@ Folded TileRunner::FoldedAt(const std::byte* states, int64_t output) const {
 }
 
 void TileRunner::RedoNorms(const Folded& folded, int64_t output, int64_t count,
-                           absl::FunctionRef<void(int64_t, double)> redo) {
+                           absl::FunctionRef<void(int64_t, Norm)> redo) {
   std::array<double, kFinishPiece> sums;
   std::array<double, kFinishPiece> counts;
   kernel_.target().Convert(recipe_.real, folded.values, DType::kFloat64, sums.data(), count);
@@ -165,27 +167,35 @@ void TileRunner::Normalize(const std::byte* states, Range chunks) {
   const SimdTarget& target = kernel_.target();
   const int64_t size = SizeOf(recipe_.real);
   std::byte* const norms = arena_.Take(tile_.outputs * size);
-  std::vector<std::pair<int64_t, double>> redone;
+  std::vector<std::pair<int64_t, Norm>> redone;
   for (int64_t output = 0; output < tile_.outputs; output += kFinishPiece) {
     const int64_t count = std::min(kFinishPiece, tile_.outputs - output);
     const Folded folded = FoldedAt(states, output);
     if (target.finish(recipe_, folded, norms + output * size, count) == FinishOutcome::kDone)
       continue;
     RedoNorms(folded, output, count,
-              [&](int64_t i, double norm) { redone.emplace_back(output + i, norm); });
+              [&](int64_t i, Norm norm) { redone.emplace_back(output + i, norm); });
   }
-  // A redone norm may be out of float32's range. Dividing in float64 changes no other quotient.
-  auto* const wide =
-      reinterpret_cast<double*>(redone.empty() ? nullptr : arena_.Take(tile_.outputs * 8));
-  if (wide != nullptr) target.Convert(recipe_.real, norms, DType::kFloat64, wide, tile_.outputs);
-  for (const auto& [output, norm] : redone) wide[output] = norm;
-  for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-    DivideBox(grid_.BoxOf(tile_, chunk), wide != nullptr ? DType::kFloat64 : recipe_.real,
-              wide != nullptr ? reinterpret_cast<const std::byte*>(wide) : norms);
+  const auto divide = [&](DType dtype, const void* divisors, const void* factors) {
+    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      DivideBox(grid_.BoxOf(tile_, chunk), dtype, static_cast<const std::byte*>(divisors),
+                static_cast<const std::byte*>(factors));
+    }
+  };
+  if (redone.empty()) return divide(recipe_.real, norms, nullptr);
+  // Dividing in float64, and then by 1, changes no bit of the other groups' quotients.
+  std::vector<double> scales(tile_.outputs);
+  std::vector<double> factors(tile_.outputs, 1);
+  target.Convert(recipe_.real, norms, DType::kFloat64, scales.data(), tile_.outputs);
+  for (const auto& [output, norm] : redone) {
+    scales[output] = norm.scale;
+    factors[output] = norm.factor;
   }
+  divide(DType::kFloat64, scales.data(), factors.data());
 }
 
-void TileRunner::DivideBox(const Box& box, DType dtype, const std::byte* norms) {
+void TileRunner::DivideBox(const Box& box, DType dtype, const std::byte* norms,
+                           const std::byte* factors) {
   const Arena::Scope scope(arena_);
   const SimdTarget& target = kernel_.target();
   const Op& op = kernel_.op();
@@ -195,7 +205,7 @@ void TileRunner::DivideBox(const Box& box, DType dtype, const std::byte* norms) 
     target.Convert(from, values, to, copy, box.volume);
     return static_cast<const std::byte*>(copy);
   };
-  const std::byte* const x =
+  const std::byte* x =
       converted(data_.real_x_dtype(),
                 op.dequantize ? data_.RealX(box, arena_) : data_.DenseX(box, 0, arena_), dtype);
   const int64_t size = SizeOf(op.result_dtype);
@@ -205,8 +215,13 @@ void TileRunner::DivideBox(const Box& box, DType dtype, const std::byte* norms) 
   const bool direct = offset >= 0 && dtype == op.result_dtype;
   std::byte* const out =
       direct ? data_.result + offset * size : arena_.Take(box.volume * SizeOf(dtype));
-  target.terms.divide_groups(dtype, x, norms, out, box.sides[0].length, box.sides[1].length,
-                             box.sides.size() > 2 ? box.sides[2].length : 1);
+  const auto divide = [&](const std::byte* divisors, std::byte* into) {
+    target.terms.divide_groups(dtype, x, divisors, into, box.sides[0].length, box.sides[1].length,
+                               box.sides.size() > 2 ? box.sides[2].length : 1);
+    x = into;
+  };
+  if (factors != nullptr) divide(norms, arena_.Take(box.volume * SizeOf(dtype)));
+  divide(factors != nullptr ? factors : norms, out);
   if (direct) return;
   const std::byte* quotients = converted(dtype, out, recipe_.real);
   ForEachRun(box.corner, LengthsOf(box), kernel_.result_strides(),

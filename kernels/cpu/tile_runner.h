@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "kernels/cpu/box_program.h"
 #include "kernels/cpu/op_data.h"
+#include "kernels/cpu/scaled_norm.h"
 #include "kernels/cpu/states.h"
 
 namespace poolserve::cpu {
@@ -37,9 +38,10 @@ class TileRunner {
   Folded FoldedAt(const std::byte* states, int64_t output) const;
   // Calls redo(i, norm) for those of `count` groups from `output` whose powers cannot be trusted.
   void RedoNorms(const Folded& folded, int64_t output, int64_t count,
-                 absl::FunctionRef<void(int64_t, double)> redo);
+                 absl::FunctionRef<void(int64_t, Norm)> redo);
   void Normalize(const std::byte* states, Range chunks);
-  void DivideBox(const Box& box, DType dtype, const std::byte* norms);
+  // Divides by `norms`, and then by `factors` if there are any.
+  void DivideBox(const Box& box, DType dtype, const std::byte* norms, const std::byte* factors);
 
   const OpData& data_;
   const CpuKernel& kernel_;

@@ -38,9 +38,6 @@ HWY_INLINE To Cast(From value) {
     constexpr auto kTop = static_cast<From>(Limits<To>::max());
     constexpr auto kBottom = static_cast<From>(Limits<To>::min());
     const From above_bottom = value > kBottom ? value : (value == value ? kBottom : 0);
-    if constexpr (sizeof(To) < 4) {
-      return static_cast<To>(static_cast<int32_t>(above_bottom < kTop ? above_bottom : kTop));
-    }
     return above_bottom < kTop ? static_cast<To>(above_bottom) : Limits<To>::max();
   } else if constexpr (sizeof(To) > sizeof(From)) {
     return value;
@@ -50,26 +47,64 @@ HWY_INLINE To Cast(From value) {
   }
 }
 
+template <class T>
+HWY_INLINE Vec<T> Rounded(Vec<T> x, Rounding rounding) {
+  if (rounding == Rounding::kNearestEven) return hn::Round(x);
+  if (rounding == Rounding::kTowardZero) return hn::Trunc(x);
+  const Vec<T> almost_half = Splat<T>(T{0.5} - Limits<T>::epsilon() / 4);
+  return hn::Trunc(hn::Add(x, hn::CopySign(almost_half, x)));
+}
+
+// The pairs that the compiler would not vectorise well, or that round.
 template <class From, class To>
-void CastRow(const std::byte* HWY_RESTRICT src, std::byte* HWY_RESTRICT dst, int64_t count) {
-  if constexpr (std::is_same_v<From, Float16> || std::is_same_v<To, Float16>) {
-    constexpr int64_t kStep = kLanes<float>;
-    const auto cast = [](const From* from, To* to) HWY_ATTR {
-      if constexpr (std::is_same_v<From, Float16>) {
-        hn::StoreU(LoadWidened<float>(from), Tag<float>(), to);
-      } else {
-        StoreFloat16(hn::LoadU(Tag<float>(), from), to);
-      }
-    };
+constexpr bool kCastsVectors = std::is_same_v<From, Float16> || std::is_same_v<To, Float16> ||
+                               (std::is_floating_point_v<From> && std::is_integral_v<To>);
+
+template <class From>
+using CastLane = std::conditional_t<std::is_same_v<From, double>, double, float>;
+
+template <class From, class To>
+HWY_INLINE void CastVector(const From* from, To* to, Rounding rounding) {
+  using Lane = CastLane<From>;
+  const Vec<Lane> x = LoadWidened<Lane>(from);
+  if constexpr (std::is_same_v<To, float>) {
+    hn::StoreU(x, Tag<Lane>(), to);
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    StoreFloat16(x, to);
+  } else if constexpr (sizeof(To) < sizeof(Lane)) {
+    const Vec<Lane> whole = Rounded<Lane>(hn::IfThenElseZero(hn::Eq(x, x), x), rounding);
+    const Vec<Lane> within =
+        hn::Clamp(whole, Splat<Lane>(Limits<To>::min()), Splat<Lane>(Limits<To>::max()));
+    const hn::Rebind<int32_t, Tag<Lane>> int_tag;
+    const hn::Rebind<To, Tag<Lane>> to_tag;
+    if constexpr (sizeof(To) == 4) {
+      hn::StoreU(hn::DemoteTo(to_tag, within), to_tag, to);
+    } else if constexpr (sizeof(Lane) == 8) {
+      hn::StoreU(hn::DemoteTo(to_tag, hn::DemoteTo(int_tag, within)), to_tag, to);
+    } else {
+      hn::StoreU(hn::DemoteTo(to_tag, hn::ConvertTo(int_tag, within)), to_tag, to);
+    }
+  } else {
+    HWY_ALIGN Lane whole[kLanes<Lane>];
+    hn::Store(Rounded<Lane>(x, rounding), Tag<Lane>(), whole);
+    for (int64_t i = 0; i < kLanes<Lane>; ++i) Put<To>(to, i, Cast<To>(whole[i]));
+  }
+}
+
+template <class From, class To>
+void CastRow(const std::byte* HWY_RESTRICT src, std::byte* HWY_RESTRICT dst, int64_t count,
+             [[maybe_unused]] Rounding rounding) {
+  if constexpr (kCastsVectors<From, To>) {
+    constexpr int64_t kStep = kLanes<CastLane<From>>;
     int64_t i = 0;
     for (; i + kStep <= count; i += kStep) {
-      cast(reinterpret_cast<const From*>(src) + i, reinterpret_cast<To*>(dst) + i);
+      CastVector(reinterpret_cast<const From*>(src) + i, reinterpret_cast<To*>(dst) + i, rounding);
     }
     if (i == count) return;
     From from[kStep] = {};
     To to[kStep];
     std::memcpy(from, src + i * sizeof(From), (count - i) * sizeof(From));
-    cast(from, to);
+    CastVector(from, to, rounding);
     std::memcpy(dst + i * sizeof(To), to, (count - i) * sizeof(To));
   } else {
     for (int64_t i = 0; i < count; ++i) Put<To>(dst, i, Cast<To>(Get<From>(src, i)));
@@ -78,7 +113,7 @@ void CastRow(const std::byte* HWY_RESTRICT src, std::byte* HWY_RESTRICT dst, int
 
 constexpr bool IsHalf(DType dtype) { return IsFloat(dtype) && SizeOf(dtype) == 2; }
 
-using CastFn = void (*)(const std::byte*, std::byte*, int64_t);
+using CastFn = void (*)(const std::byte*, std::byte*, int64_t, Rounding);
 
 template <size_t kPair>
 constexpr CastFn CastFor() {
@@ -112,35 +147,19 @@ void NarrowForHalves(const std::byte* HWY_RESTRICT src, std::byte* HWY_RESTRICT 
   }
 }
 
-// `values` has room for whole vectors.
-template <class T>
-void RoundRow(std::byte* values, int64_t count, Rounding rounding) {
-  auto* const data = reinterpret_cast<T*>(values);
-  const Vec<T> almost_half = Splat<T>(T{0.5} - Limits<T>::epsilon() / 4);
-  for (int64_t i = 0; i < count; i += kLanes<T>) {
-    const Vec<T> x = hn::Load(Tag<T>(), data + i);
-    hn::Store(rounding == Rounding::kNearestEven
-                  ? hn::Round(x)
-                  : hn::Trunc(hn::Add(x, hn::CopySign(almost_half, x))),
-              Tag<T>(), data + i);
-  }
-}
-
 void Convert(DType from, const std::byte* src, DType to, std::byte* dst, int64_t count,
              Rounding rounding) {
   if (from == to && from != DType::kBool) {
     std::memcpy(dst, src, count * SizeOf(to));
     return;
   }
-  const bool rounds =
-      IsFloat(from) && !IsFloat(to) && to != DType::kBool && rounding != Rounding::kTowardZero;
   const CastFn cast = kCasts[static_cast<size_t>(from) * kDTypes.size() + static_cast<size_t>(to)];
-  if (cast != nullptr && !rounds) return cast(src, dst, count);
+  if (cast != nullptr) return cast(src, dst, count, rounding);
 
   DType via = DType::kInt32;
   if (IsHalf(to))
     via = from == DType::kFloat64 || SizeOf(from) < 4 ? DType::kFloat32 : DType::kFloat64;
-  if (rounds) via = from;
+
   if (IsHalf(from)) via = DType::kFloat32;
   constexpr int64_t kPiece = 1024;
   HWY_ALIGN std::byte buffer[kPiece * sizeof(double)];
@@ -151,9 +170,8 @@ void Convert(DType from, const std::byte* src, DType to, std::byte* dst, int64_t
     } else {
       Convert(from, src + i * SizeOf(from), via, buffer, piece, rounding);
     }
-    if (rounds)
-      (via == DType::kFloat32 ? RoundRow<float> : RoundRow<double>)(buffer, piece, rounding);
-    Convert(via, buffer, to, dst + i * SizeOf(to), piece, Rounding::kTowardZero);
+
+    Convert(via, buffer, to, dst + i * SizeOf(to), piece, rounding);
   }
 }
 

@@ -120,7 +120,39 @@ class Finisher {
     });
   }
 
+  // Adds what makes an arithmetic shift round as asked.
+  template <class Sum, class Result>
+  bool EmitShifted() {
+    if (Lane() != DTypeOf<Sum>() || recipe_.result != DTypeOf<Result>()) return false;
+    const int shift = *recipe_.mean_shift;
+    const int64_t half = int64_t{1} << (shift - 1);
+    const bool to_even = op_.rounding == Rounding::kNearestEven;
+    const bool to_zero = op_.rounding == Rounding::kTowardZero;
+    const Vec<Sum> always = Splat<Sum>(to_zero ? 0 : half - to_even);
+    const Vec<Sum> if_odd = Splat<Sum>(to_even);
+    const Vec<Sum> if_negative = Splat<Sum>(to_zero ? 2 * half - 1 : to_even - 1);
+    const hn::Rebind<Result, Tag<Sum>> result_tag;
+    const auto* const sums = reinterpret_cast<const Sum*>(folded_.values);
+    const int64_t count = count_;
+    auto* const results =
+        reinterpret_cast<Result*>(count % kLanes<Sum> == 0 ? out_ : static_cast<void*>(buffer_));
+    for (int64_t i = 0; i < count; i += kLanes<Sum>) {
+      const Vec<Sum> sum = hn::LoadU(Tag<Sum>(), sums + i);
+      const Vec<Sum> nudge = hn::Add(hn::And(hn::ShiftRightSame(sum, shift), if_odd),
+                                     hn::And(hn::BroadcastSignBit(sum), if_negative));
+      const Vec<Sum> mean = hn::ShiftRightSame(hn::Add(hn::Add(sum, always), nudge), shift);
+      hn::StoreU(hn::DemoteTo(result_tag, mean), result_tag, results + i);
+    }
+    if (count % kLanes<Sum> != 0) std::memcpy(out_, buffer_, count * sizeof(Result));
+    return true;
+  }
+
   void EmitExactMeans() {
+    if (recipe_.mean_shift &&
+        (EmitShifted<int16_t, int8_t>() || EmitShifted<int16_t, uint8_t>() ||
+         EmitShifted<int32_t, int16_t>() || EmitShifted<int32_t, uint16_t>())) {
+      return;
+    }
     HWY_ALIGN T sums[kFinishPiece];
     recipe_.target->Convert(Lane(), folded_.values, recipe_.real, sums, count_);
     const auto* const converted = reinterpret_cast<const std::byte*>(sums);
@@ -168,7 +200,10 @@ class Finisher {
     const Vec<T> mean = hn::Div(sum, weight);
     const Vec<T> remainder = FusedNegMulAdd<T>(mean, weight, sum);
     Vec<T> spread = hn::NegMulAdd(mean, remainder, FusedNegMulAdd<T>(mean, sum, Field(3, i)));
-    if (!op_.weights) spread = AtLeast(Splat<T>(0), spread);
+    // Rounding can leave a trace of either sign. Only negative weights give a truly negative one.
+    const Vec<T> trace = hn::Mul(hn::Abs(Field(3, i)), Splat<T>(4 * Limits<T>::epsilon()));
+    spread = op_.weights ? hn::IfThenZeroElse(hn::Lt(hn::Abs(spread), trace), spread)
+                         : AtLeast(Splat<T>(0), spread);
     // A lone infinity has no other element to make its variance NaN.
     spread = hn::Add(spread, hn::Sub(pivot, pivot));
     const Vec<T> freedom = hn::Sub(weight, Splat<T>(op_.correction));

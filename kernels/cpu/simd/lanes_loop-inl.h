@@ -41,9 +41,8 @@ HWY_INLINE void FoldRow(const Source& source, const typename Source::In* row, in
   int64_t x = 0;
   for (; x + kUnroll * kStep <= width; x += kUnroll * kStep) {
     State states[kUnroll];
-    FoldTaps(source, row + x, taps, count, states);
-#pragma GCC unroll 4
-    for (int i = 0; i < kUnroll; ++i) {
+    FoldTaps<false>(source, row + x, taps, count, states);
+    POOLSERVE_UNROLLED (i, kUnroll) {
       if (carry) states[i] = partials.Absorb(states[i], carry + x + i * kStep, Splat<Lane>(0));
       sink.Store(source.reducer, states[i], divisor, x + i * kStep);
     }
@@ -52,7 +51,7 @@ HWY_INLINE void FoldRow(const Source& source, const typename Source::In* row, in
     // The last vector overlaps the one before, so that nothing past the row is read.
     const int64_t at = std::min(x, std::max<int64_t>(width - kStep, 0));
     State state[1];
-    FoldTaps(source, row + at, taps, count, state);
+    FoldTaps<false>(source, row + at, taps, count, state);
     if (carry) state[0] = partials.Absorb(state[0], carry + at, Splat<Lane>(0));
     sink.Store(source.reducer, state[0], divisor, at);
   }

@@ -32,8 +32,7 @@ HWY_INLINE void FoldPermutedStrip(const Source& source, const Sweep& sweep, cons
   // A copy tells the compiler that no store changes them.
   Tap own_taps[kRowTaps + 1];
   const Tap* const listed_taps = sweep.taps.data() + strip.first_tap;
-#pragma GCC unroll 4
-  for (int t = 0; t < kRowTaps; ++t) own_taps[t] = listed_taps[t];
+  POOLSERVE_UNROLLED (t, kRowTaps) own_taps[t] = listed_taps[t];
 
   for (int64_t rows = strip.rows; rows > 0; --rows, row += row_step) {
     for (const Block& block : blocks) {
@@ -44,12 +43,14 @@ HWY_INLINE void FoldPermutedStrip(const Source& source, const Sweep& sweep, cons
       int64_t repeats = block.repeats;
       do {
         State columns[kVectors];
-        FoldTaps(source, data, kRowTaps > 0 ? own_taps : listed_taps, row_taps, columns);
+        // One vector means a stride of 1 and two a stride of 2, so just as many rows are new.
+        FoldTaps<true, kRowTaps, std::max(kRowTaps - kVectors, 0)>(
+            source, data, kRowTaps > 0 ? own_taps : listed_taps, row_taps, columns);
         const auto gather = [&](int64_t tap) HWY_ATTR {
           const auto indices =
               hn::Load(Tag<Signed<Lane>>(), reinterpret_cast<const Signed<Lane>*>(pattern + tap));
           State picked;
-          POOLSERVE_EACH_FIELD(R) {
+          POOLSERVE_UNROLLED (f, R::kFields) {
             picked.field[f] = Permute<Lane, kVectors>(columns[0].field[f],
                                                       columns[kVectors - 1].field[f], indices);
           }

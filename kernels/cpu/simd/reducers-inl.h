@@ -72,7 +72,7 @@ struct Extreme : ReducerBase<Reducer::kExtreme, T, 1> {
   Vec<T> bias;
 };
 
-template <Reducer kReducer>
+template <Reducer kReducer, bool kHasty = false>
 struct FloatExtreme : ReducerBase<kReducer, float, 1> {
   using FloatExtreme::ReducerBase::ReducerBase;
   using State = Fields<float, 1>;
@@ -83,6 +83,7 @@ struct FloatExtreme : ReducerBase<kReducer, float, 1> {
     return {Splat<float>(kLargest ? -Limits<float>::infinity() : Limits<float>::infinity())};
   }
   HWY_INLINE State Combine(State a, State b) const {
+    if constexpr (kHasty) return {HastyExtreme<kLargest>(a.field[0], b.field[0])};
     return {ExtremeOrNan<kLargest>(a.field[0], b.field[0])};
   }
 };

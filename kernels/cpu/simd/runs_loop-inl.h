@@ -38,31 +38,45 @@ struct RunLayout {
   HWY_ALIGN Lane ranks[kLanes<Lane>];
 };
 
-// Folds the elements from `begin` to `end` of a run, in one chain.
-template <class Source>
-HWY_INLINE typename Source::State FoldShortRun(const Source& source,
-                                               const RunLayout<typename Source::Lane>& layout,
-                                               int64_t step, const typename Source::In* run,
-                                               int64_t begin, int64_t end) {
+// Folds the elements from `begin` to `end` of kRuns runs, each in one chain.
+template <class Source, int kRuns>
+HWY_INLINE void FoldShortRuns(const Source& source, const RunLayout<typename Source::Lane>& layout,
+                              int64_t step, const typename Source::In* run, int64_t run_step,
+                              int64_t begin, int64_t end, typename Source::State (&states)[kRuns]) {
   using R = typename Source::Reducer;
-  const Tag<typename R::Lane> tag;
+  using Lane = typename R::Lane;
+  const Tag<Lane> tag;
   const auto ranks_at = [&](int64_t offset) HWY_ATTR {
     return R::kRanked ? layout.RanksAt(offset) : hn::Zero(tag);
   };
-  typename R::State state = source.Start(run + begin, ranks_at(begin));
+  constexpr int64_t kAhead = kPrefetchBytes / sizeof(*run);
+  POOLSERVE_UNROLLED (i, kRuns) {
+    Prefetch<Lane>(run + i * run_step + begin, kAhead, 0);
+    states[i] = source.Start(run + i * run_step + begin, ranks_at(begin));
+  }
   if (end - begin < step) {
-    return Select<R>(hn::FirstN(tag, end - begin), state, source.reducer.Identity());
+    const Mask<Lane> real = hn::FirstN(tag, end - begin);
+    POOLSERVE_UNROLLED (i, kRuns) states[i] = Select<R>(real, states[i], source.reducer.Identity());
+    return;
   }
   int64_t x = begin + step;
-  for (; x + step <= end; x += step) state = source.Absorb(state, run + x, ranks_at(x));
-  if (x == end) return state;
+  for (; x + step <= end; x += step) {
+    POOLSERVE_UNROLLED (i, kRuns) {
+      Prefetch<Lane>(run + i * run_step + x, kAhead, 0);
+      states[i] = source.Absorb(states[i], run + i * run_step + x, ranks_at(x));
+    }
+  }
+  if (x == end) return;
   // The last vector overlaps the one before, so that nothing past the run is read.
-  return Select<R>(hn::FirstN(tag, x + step - end), state,
-                   source.Absorb(state, run + end - step, ranks_at(end - step)));
+  const Mask<Lane> seen = hn::FirstN(tag, x + step - end);
+  POOLSERVE_UNROLLED (i, kRuns) {
+    const auto* const last = run + i * run_step + end - step;
+    states[i] = Select<R>(seen, states[i], source.Absorb(states[i], last, ranks_at(end - step)));
+  }
 }
 
 inline constexpr int kRunChains = 4;
-inline constexpr int64_t kShortRunVectors = 2 * kRunChains;
+inline constexpr int64_t kShortRunVectors = 4 * kRunChains;
 // Longer runs are halved, which bounds the rounding error at any length.
 inline constexpr int64_t kLeafVectors = 32 * kRunChains;
 
@@ -88,47 +102,83 @@ HWY_NOINLINE void FoldLongRun(const Source& shared_source,
   Vec<Lane> ranks = R::kRanked ? layout.RanksAt(begin) : Splat<Lane>(0);
   typename R::State chains[kRunChains];
   int64_t x = begin;
-#pragma GCC unroll 4
-  for (auto& chain : chains) {
-    chain = source.Start(run + x, ranks);
-    x += step;
+  constexpr int64_t kAhead = kPrefetchBytes / sizeof(*run);
+  POOLSERVE_UNROLLED (i, kRunChains) {
+    Prefetch<Lane>(run + x, kAhead, i);
+    chains[i] = source.Start(run + x + i * step, ranks);
     ranks = hn::Add(ranks, rank_step);
   }
-  // What is left over is nothing or at least a vector, for FoldShortRun to overlap.
-  while (x + (kRunChains + 1) * step <= end || x + kRunChains * step == end) {
-#pragma GCC unroll 4
-    for (auto& chain : chains) {
-      chain = source.Absorb(chain, run + x, ranks);
-      x += step;
+  x += kRunChains * step;
+  // What is left over is nothing or at least a vector, for FoldShortRuns to overlap.
+  const int64_t last_turn = end - ((end - x) % step == 0 ? kRunChains : kRunChains + 1) * step;
+  for (; x <= last_turn; x += kRunChains * step) {
+    POOLSERVE_UNROLLED (i, kRunChains) {
+      Prefetch<Lane>(run + x, kAhead, i);
+      chains[i] = source.Absorb(chains[i], run + x + i * step, ranks);
       if constexpr (R::kRanked) ranks = hn::Add(ranks, rank_step);
     }
   }
   const R& reducer = source.reducer;
   result =
       reducer.Combine(reducer.Combine(chains[0], chains[1]), reducer.Combine(chains[2], chains[3]));
-  if (x < end) result = reducer.Combine(result, FoldShortRun(source, layout, step, run, x, end));
+  if (x == end) return;
+  typename R::State rest[1];
+  FoldShortRuns(source, layout, step, run, 0, x, end, rest);
+  result = reducer.Combine(result, rest[0]);
 }
 
-// Lane i of states[0] becomes the fold of all lanes of states[i], for i < count. Each level halves
-// the lanes of two runs at once, in an order that is the same for every run.
+// Folds neighbouring lanes of both, so that each takes half a vector.
 template <class R>
-HWY_NOINLINE void FoldEachVector(const R& shared_reducer, typename R::State* states,
-                                 int64_t count) {
-  const R reducer = shared_reducer;
+HWY_INLINE typename R::State Halve(const R& reducer, typename R::State low,
+                                   typename R::State high) {
   const Tag<typename R::Lane> tag;
-  for (int64_t lanes = kLanes<typename R::Lane>; lanes > 1; lanes /= 2) {
+  typename R::State even;
+  typename R::State odd;
+  POOLSERVE_UNROLLED (f, R::kFields) {
+    even.field[f] = hn::ConcatEven(tag, high.field[f], low.field[f]);
+    odd.field[f] = hn::ConcatOdd(tag, high.field[f], low.field[f]);
+  }
+  return reducer.Combine(even, odd);
+}
+
+// `count` vectors hold runs of `lanes` lanes each. Leaves one lane for each run in states[0],
+// folded in an order that is the same for every run.
+template <class R>
+HWY_INLINE void FoldAcross(const R& reducer, typename R::State* states, int64_t count,
+                           int64_t lanes) {
+  for (; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
     for (int64_t i = 0; i < count; i += 2) {
-      const typename R::State& low = states[i];
-      const typename R::State& high = states[std::min(i + 1, count - 1)];
-      typename R::State even;
-      typename R::State odd;
-      POOLSERVE_EACH_FIELD(R) {
-        even.field[f] = hn::ConcatEven(tag, high.field[f], low.field[f]);
-        odd.field[f] = hn::ConcatOdd(tag, high.field[f], low.field[f]);
-      }
-      states[i / 2] = reducer.Combine(even, odd);
+      states[i / 2] = Halve(reducer, states[i], states[std::min(i + 1, count - 1)]);
     }
-    count = (count + 1) / 2;
+  }
+}
+
+// Folds `batches` vectors of outputs, from short runs of one length.
+template <class Source>
+HWY_NOINLINE void FoldBatches(const Source& shared_source,
+                              const RunLayout<typename Source::Lane>& layout,
+                              const typename Source::In* run, const Strip& strip, int64_t batches,
+                              Sink<typename Source::Reducer> sink) {
+  using R = typename Source::Reducer;
+  using Lane = typename R::Lane;
+  constexpr int kTogether = kLanes<Lane> >= 4 && R::kFields == 1 ? 4 : 2;
+  constexpr int64_t kGroups = kLanes<Lane> / kTogether;
+  const Source source = shared_source;
+  const int64_t length = strip.width;
+  const int64_t run_step = strip.row_step;
+  const Vec<Lane> divisor = Splat<Lane>(R::kDivides ? strip.divisor : 1);
+  for (; batches > 0; --batches, sink.next += kLanes<Lane>) {
+    typename R::State groups[kGroups];
+    for (int64_t g = 0; g < kGroups; ++g, run += kTogether * run_step) {
+      typename R::State runs[kTogether];
+      FoldShortRuns(source, layout, kLanes<Lane>, run, run_step, 0, length, runs);
+      groups[g] = Halve(source.reducer, runs[0], runs[1]);
+      if constexpr (kTogether == 4) {
+        groups[g] = Halve(source.reducer, groups[g], Halve(source.reducer, runs[2], runs[3]));
+      }
+    }
+    FoldAcross(source.reducer, groups, kGroups, kGroups);
+    sink.Store(source.reducer, groups[0], divisor);
   }
 }
 
@@ -140,7 +190,7 @@ HWY_NOINLINE void FoldChannels(const R& reducer, const RunLayout<typename R::Lan
   const Tag<Lane> tag;
   for (int64_t taps = layout.step / layout.inner; taps > 1; taps = (taps + 1) / 2) {
     typename R::State upper;
-    POOLSERVE_EACH_FIELD(R) {
+    POOLSERVE_UNROLLED (f, R::kFields) {
       HWY_ALIGN Lane lanes[2 * kLanes<Lane>];
       hn::Store(state.field[f], tag, lanes);
       hn::Store(state.field[f], tag, lanes + kLanes<Lane>);
@@ -166,7 +216,7 @@ void FoldRuns(const Sweep& sweep, const Operands& operands) {
   HWY_ALIGN Lane divisors[kLanes<Lane>] = {};
   int64_t count = 0;
   const auto flush = [&]() HWY_ATTR {
-    FoldEachVector(shared_source.reducer, pending, count);
+    FoldAcross(source.reducer, pending, count, kLanes<Lane>);
     sink.Store(source.reducer, pending[0], hn::Load(Tag<Lane>(), divisors));
     sink.next += count;
     count = 0;
@@ -180,12 +230,23 @@ void FoldRuns(const Sweep& sweep, const Operands& operands) {
       const int64_t row_step = strip.row_step;
       const auto divisor = static_cast<Lane>(R::kDivides ? strip.divisor : 1);
       const auto* run = slice + strip.src;
-      for (int64_t rows = strip.rows; rows > 0; --rows, run += row_step) {
-        if (length > kShortRunVectors * step) {
-          FoldLongRun(shared_source, layout, run, 0, length, pending[count]);
+      const bool is_short = length <= kShortRunVectors * step;
+      int64_t rows = strip.rows;
+      if (is_short && inner == 1 && length > 0 && rows >= kLanes<Lane>) {
+        if (count > 0) flush();
+        const int64_t batches = rows / kLanes<Lane>;
+        FoldBatches(shared_source, layout, run, strip, batches, sink);
+        sink.next += batches * kLanes<Lane>;
+        run += batches * kLanes<Lane> * row_step;
+        rows %= kLanes<Lane>;
+      }
+      for (; rows > 0; --rows, run += row_step) {
+        if (is_short) {
+          typename R::State state[1] = {source.reducer.Identity()};
+          if (length > 0) FoldShortRuns(source, layout, step, run, 0, 0, length, state);
+          pending[count] = state[0];
         } else {
-          pending[count] = length == 0 ? source.reducer.Identity()
-                                       : FoldShortRun(source, layout, step, run, 0, length);
+          FoldLongRun(shared_source, layout, run, 0, length, pending[count]);
         }
         if (inner == 1) {
           if constexpr (R::kDivides) divisors[count] = divisor;

@@ -12,16 +12,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
 
-// Runs the statement for each field `f` of a reducer, unrolled so that states stay in registers.
-#ifndef POOLSERVE_EACH_FIELD
-#define POOLSERVE_EACH_FIELD(Reducer) \
-  _Pragma("GCC unroll 4") for (int f = 0; f < Reducer::kFields; ++f)
+// A loop that is always unrolled, so that the vectors it indexes stay in registers.
+#ifndef POOLSERVE_UNROLLED
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a name.
+#define POOLSERVE_UNROLLED(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
 #endif
 
 template <class R>
 HWY_INLINE typename R::State Select(Mask<typename R::Lane> mask, typename R::State yes,
                                     typename R::State no) {
-  POOLSERVE_EACH_FIELD(R) no.field[f] = hn::IfThenElse(mask, yes.field[f], no.field[f]);
+  POOLSERVE_UNROLLED (f, R::kFields) no.field[f] = hn::IfThenElse(mask, yes.field[f], no.field[f]);
   return no;
 }
 
@@ -48,7 +48,8 @@ struct Sink {
       if (divides) state.field[0] = hn::Div(state.field[0], divisor);
     }
     state = reducer.Encode(state);
-    POOLSERVE_EACH_FIELD(R) StoreBefore(state.field[f], next + offset + f * plane, end + f * plane);
+    POOLSERVE_UNROLLED (f, R::kFields)
+      StoreBefore(state.field[f], next + offset + f * plane, end + f * plane);
   }
 
   Lane* next;
@@ -71,7 +72,7 @@ struct States {
 
   HWY_INLINE State Start(const In* data, Vec<Lane> tap) const {
     State state;
-    POOLSERVE_EACH_FIELD(R) state.field[f] = hn::LoadU(Tag<Lane>(), data + f * plane);
+    POOLSERVE_UNROLLED (f, R::kFields) state.field[f] = hn::LoadU(Tag<Lane>(), data + f * plane);
     return AddRank<R>(reducer.Decode(state), tap);
   }
   HWY_INLINE State Absorb(State state, const In* data, Vec<Lane> tap) const {
@@ -187,20 +188,35 @@ HWY_INLINE Vec<typename Source::Lane> TapValue(const Tap& tap) {
   return Splat<typename Source::Lane>(Source::Reducer::kRanked ? tap.rank : 0);
 }
 
-// Folds `count` >= 1 taps for each of kVectors neighbouring vectors.
-template <class Source, int kVectors>
+template <class Lane, int kVectors, bool kAlways, class In>
+HWY_INLINE void PrefetchTap(const In* data, const Tap& tap) {
+  const int64_t ahead = kAlways ? kPrefetchBytes / sizeof(In) : tap.ahead;
+  if (ahead == 0) return;
+  POOLSERVE_UNROLLED (i, kVectors) Prefetch<Lane>(data + tap.offset, ahead, i);
+}
+
+// Folds `count` >= 1 taps for each of kVectors neighbouring vectors. If kCount is not 0, it is the
+// count, and taps before kFirstNew do not prefetch.
+template <bool kAlwaysPrefetches, int kCount = 0, int kFirstNew = 0, class Source, int kVectors>
 HWY_INLINE void FoldTaps(const Source& source, const typename Source::In* data, const Tap* taps,
                          int64_t count, typename Source::State (&states)[kVectors]) {
-  constexpr int64_t kStep = kLanes<typename Source::Lane>;
-#pragma GCC unroll 4
-  for (int i = 0; i < kVectors; ++i) {
-    states[i] = source.Start(data + taps[0].offset + i * kStep, TapValue<Source>(taps[0]));
+  using Lane = typename Source::Lane;
+  if constexpr (kFirstNew == 0) PrefetchTap<Lane, kVectors, kAlwaysPrefetches>(data, taps[0]);
+  POOLSERVE_UNROLLED (i, kVectors) {
+    states[i] = source.Start(data + taps[0].offset + i * kLanes<Lane>, TapValue<Source>(taps[0]));
   }
-  for (int64_t t = 1; t < count; ++t) {
+  const auto absorb = [&](int64_t t) HWY_ATTR __attribute__((always_inline)) {
+    if (t >= kFirstNew) PrefetchTap<Lane, kVectors, kAlwaysPrefetches>(data, taps[t]);
     const auto* const row = data + taps[t].offset;
     const auto tap = TapValue<Source>(taps[t]);
-#pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) states[i] = source.Absorb(states[i], row + i * kStep, tap);
+    POOLSERVE_UNROLLED (i, kVectors) {
+      states[i] = source.Absorb(states[i], row + i * kLanes<Lane>, tap);
+    }
+  };
+  if constexpr (kCount > 0) {
+    POOLSERVE_UNROLLED (t, kCount - 1) absorb(t + 1);
+  } else {
+    for (int64_t t = 1; t < count; ++t) absorb(t);
   }
 }
 

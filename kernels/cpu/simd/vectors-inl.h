@@ -161,19 +161,30 @@ HWY_INLINE Vec<T> FusedNegMulAdd(Vec<T> a, Vec<T> b, Vec<T> c) {
 #endif
 }
 
-// NaN if either is.
+// On x86 it is `b` if either is NaN, and the processor's flag for invalid operations is raised.
+template <bool kLargest>
+HWY_INLINE Vec<float> HastyExtreme(Vec<float> a, Vec<float> b) {
+  return kLargest ? hn::Max(a, b) : hn::Min(a, b);
+}
+
+// NaN if either is, and otherwise the same bits as HastyExtreme.
 template <bool kLargest>
 HWY_INLINE Vec<float> ExtremeOrNan(Vec<float> a, Vec<float> b) {
-#if HWY_TARGET == HWY_AVX3_DL
-  const __mmask16 ordered = _mm512_cmp_ps_mask(a.raw, a.raw, _CMP_ORD_Q);
-  return Vec<float>{kLargest ? _mm512_mask_max_ps(a.raw, ordered, a.raw, b.raw)
-                             : _mm512_mask_min_ps(a.raw, ordered, a.raw, b.raw)};
-#elif HWY_ARCH_X86
-  // The two orders differ only for NaN and zeros, and the bits of a NaN survive an Or.
-  return kLargest ? hn::Or(hn::Max(a, b), hn::Max(b, a)) : hn::Or(hn::Min(a, b), hn::Min(b, a));
+#if HWY_ARCH_X86
+  return hn::IfThenElse(hn::Eq(a, a), HastyExtreme<kLargest>(a, b), a);
 #else
   return Vec<float>(kLargest ? vmaxq_f32(a.raw, b.raw) : vminq_f32(a.raw, b.raw));
 #endif
+}
+
+// For the vector at `index` of several side by side. The address may lie anywhere.
+template <class Lane, class In>
+HWY_INLINE void Prefetch(const In* data, int64_t ahead, int index) {
+  constexpr int64_t kLoaded = kLanes<Lane> * sizeof(In);
+  if (index * kLoaded % kMaxVectorBytes != 0) return;
+  const uintptr_t address =
+      reinterpret_cast<uintptr_t>(data) + ahead * sizeof(In) + index * kLoaded;
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Picks pieces of PermuteUnit bytes from `low` and, if there are two vectors, `high`. Negative
