@@ -107,6 +107,14 @@ absl::Status Scheduler::Admit(const Task& task) {
                                                " requests and ", load_.bytes,
                                                " bytes; try again shortly"));
   }
+  const int size_class = SizeClass(task.cost);
+  double ahead = 0;
+  for (const Ticket& ticket : waiting_) {
+    if (ticket.size_class <= size_class) ahead += ticket.task->cost;
+  }
+  if (ahead > options_.max_cost_ahead * options_.threads) {
+    return absl::UnavailableError("the queue holds too much work; try again shortly");
+  }
   ++load_.tasks;
   load_.bytes += task.bytes;
   return absl::OkStatus();

@@ -53,6 +53,8 @@ struct SchedulerOptions {
   int threads = 1;
   int64_t max_tasks = 4096;
   int64_t max_bytes = int64_t{2} << 30;
+  // A task is refused if more than this is waiting before it, for each thread: about a second.
+  double max_cost_ahead = 4e9;
   int max_batch_size = 64;
   std::function<Clock::time_point()> now = Clock::now;
 };

@@ -52,8 +52,9 @@ class RecipeMaker {
     if (op_.weights && (op_.fn == Fn::kMean || op_.fn == Fn::kSumSqrtN)) {
       AddTally(Role::kWeights, op_.fn == Fn::kMean ? Term::kWeight : Term::kSquaredWeight);
     }
-    if ((masked_ && !tests_truth) || (caller_masks_ && op_.segments))
-      AddTally(Role::kCounts, Term::kUse);
+    // Listing rows counts them too, which spares a table for each box of segments.
+    const bool lists_segments = caller_masks_ && op_.segments && !recipe_.picks;
+    if ((masked_ && !tests_truth) || lists_segments) AddTally(Role::kCounts, Term::kUse);
     target_.Convert(DType::kFloat64, &op_.empty_value, recipe_.result, recipe_.empty.data(), 1,
                     op_.rounding);
     return std::move(recipe_);
