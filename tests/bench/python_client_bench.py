@@ -20,6 +20,7 @@ from harness import Server
 SIZES = [4 << 10, 32 << 10, 400 << 10, 3 << 20, 12 << 20, 25 << 20, 100 << 20]
 STEPS = [{"fn": "max", "pool": {"kernel": [2, 2]}}]
 SECONDS_FOR_EACH_SIZE = 3
+SECONDS_FOR_EACH_TURN = 0.02
 
 
 def hand_written(channel):
@@ -47,8 +48,8 @@ def median_seconds(calls, x):
     end = time.monotonic() + SECONDS_FOR_EACH_SIZE
     while time.monotonic() < end or len(times[0]) < 6:
         for call, samples in zip(calls, times, strict=True):
-            for _ in range(3):
-                start = time.perf_counter()
+            turn_end = time.perf_counter() + SECONDS_FOR_EACH_TURN
+            while (start := time.perf_counter()) < turn_end:
                 call(x)
                 samples.append(time.perf_counter() - start)
     return [statistics.median(samples) for samples in times]
