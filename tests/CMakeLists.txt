@@ -15,6 +15,7 @@ add_subdirectory(bench)
 
 poolserve_test(kernel_test SOURCES unit/cpu_kernel_test.cc unit/oracle_test.cc
                LIBRARIES poolserve_test_support)
-poolserve_test(engine_test SOURCES unit/engine_test.cc LIBRARIES poolserve_test_support)
+poolserve_test(engine_test SOURCES unit/engine_test.cc unit/scheduler_test.cc
+               LIBRARIES poolserve_test_support)
 poolserve_test(repeatability_test SOURCES unit/repeatability_test.cc
                LIBRARIES poolserve_test_support)
