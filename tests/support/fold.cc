@@ -187,11 +187,11 @@ std::optional<Answer> FoldWeighted(const Step& step, const Members& group, const
   const Real weight = group.padding + SumOf(elements, [](auto& e) { return e.weight; });
   const Real magnitude =
       group.padding + SumOf(elements, [](auto& e) { return std::abs(e.weight); });
-  const auto squares_leave_range = [&](const Element& e) {
-    return e.weight != 0 && !(e.weight * e.weight >= p.smallest_normal &&
-                              e.weight * e.weight * elements.size() <= p.largest);
+  const auto leaves_range = [&](const Element& e) {
+    const Real term = step.fn == Fn::kSumSqrtN ? e.weight * e.weight : std::abs(e.weight);
+    return term != 0 && !(term >= p.smallest_normal && term * elements.size() <= p.largest);
   };
-  if (std::ranges::any_of(elements, squares_leave_range)) return Answer::Unbounded(NAN);
+  if (std::ranges::any_of(elements, leaves_range)) return Answer::Unbounded(NAN);
   if (step.fn == Fn::kSum) return ScaledSum(group, 1, 1, p);
   if (magnitude == 0) return std::nullopt;
   if (step.fn == Fn::kSumSqrtN) {

@@ -66,15 +66,21 @@ absl::Status SlideWindow(const Pool& pool, size_t i, AxisGroups& axis) {
   if (pool.ceil_mode && (count - 1) * stride - before >= axis.size) --count;
   POOLSERVE_RETURN_IF_ERROR(Need(count >= 1, "the window does not fit"));
   for (int64_t output = 0; output < count; ++output) {
-    Taps& taps = axis.outputs.emplace_back();
-    for (int64_t tap = 0; tap < kernel; ++tap) {
-      const int64_t position = output * stride - before + tap * dilation;
-      if (position >= 0 && position < axis.size) {
-        taps.positions.push_back(position);
-      } else if (position < axis.size + after) {
-        ++taps.padding;
+    // By bisection, since a window may be nearly all padding and of any length.
+    const int64_t start = output * stride - before;
+    const auto taps_below = [&](int64_t limit) {
+      int64_t low = 0;
+      for (int64_t high = kernel; low < high;) {
+        const int64_t tap = std::midpoint(low, high);
+        start + tap* dilation < limit ? low = tap + 1 : high = tap;
       }
+      return low;
+    };
+    Taps& taps = axis.outputs.emplace_back();
+    for (int64_t tap = taps_below(0), end = taps_below(axis.size); tap < end; ++tap) {
+      taps.positions.push_back(start + tap * dilation);
     }
+    taps.padding = taps_below(axis.size + after) - std::ssize(taps.positions);
   }
   return absl::OkStatus();
 }

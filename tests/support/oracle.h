@@ -19,8 +19,8 @@ struct Expected {
 };
 
 // Refuses wrong geometry, operands and positions, and exact results that leave int64. It does not
-// check that the options suit the function. Time and memory grow with the number of taps, padding
-// included, so the caller must bound them.
+// check that the options suit the function. Time and memory grow with the number of real taps
+// and of results, so the caller must bound them.
 absl::StatusOr<Expected> Evaluate(const Step& step, const HostTensor& x, const Inputs& inputs);
 
 // Without its shape.

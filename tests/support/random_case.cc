@@ -14,7 +14,7 @@ namespace {
 class Generator {
  public:
   Generator(uint64_t seed, const CaseOptions& options)
-      : options_(options), random_(seed), plain_(random_.Chance(0.45)) {}
+      : options_(options), random_(seed), plain_(random_.Chance(options.extreme ? 0.2 : 0.45)) {}
 
   Case Generate() {
     const TensorType x = RandomType();
@@ -34,6 +34,7 @@ class Generator {
       case_.steps.push_back(step);
     }
     case_.inputs["x"] = RandomData(x, case_.steps[0].fn, random_);
+    if (Extreme(0.4)) AddOutliers(case_.inputs["x"], random_);
     return case_;
   }
 
@@ -42,6 +43,8 @@ class Generator {
   bool Unusual(double probability) {
     return random_.Chance(plain_ ? probability / 8 : probability);
   }
+
+  bool Extreme(double probability) { return options_.extreme && random_.Chance(probability); }
 
   DType AnyDType() { return kDTypes[random_.Between(0, kDTypes.size() - 1)].dtype; }
   DType FloatDType() {
@@ -74,6 +77,7 @@ class Generator {
     int64_t room = random_.Between(most / 4 + 1, most);
     Shape shape(Unusual(0.08) ? random_.OneOf({0, 6, 7, 8})
                               : random_.OneOf({1, 2, 2, 3, 3, 3, 4, 4, 4, 5}));
+    if (Extreme(0.2)) shape.resize(random_.Between(5, kMaxRank));
     for (size_t a = 0; a < shape.size(); ++a) {
       const auto even_share =
           static_cast<int64_t>(std::pow(room, 1.0 / static_cast<double>(shape.size() - a)));
@@ -95,7 +99,8 @@ class Generator {
     double results = 1;
     for (const AxisGroups& axis : axes) {
       size_t along = 0;
-      for (const Taps& output : axis.outputs) along += output.positions.size() + output.padding;
+      for (const Taps& output : axis.outputs)
+        along += output.positions.size() + (options_.extreme ? 0 : output.padding);
       taps *= static_cast<double>(along);
       results *= static_cast<double>(axis.outputs.size());
     }
@@ -141,9 +146,25 @@ class Generator {
     end_pads.push_back(Unusual(0.4) ? random_.Between(0, reach - 1) : even_pad);
   }
 
+  // Far longer than the axis, with the pads and the stride that leave it only a few outputs.
+  void AddHugeWindow(int64_t size, int64_t most_taps, Pool& pool, IntList& end_pads) {
+    const int64_t kernel = random_.LogUniform(most_taps);
+    const int64_t dilation = random_.Chance(0.5) ? 1 : random_.LogUniform((1LL << 54) / kernel);
+    const int64_t reach = dilation * (kernel - 1) + 1;
+    const int64_t before = random_.Chance(0.5) ? reach / 2 : random_.Between(0, reach - 1);
+    const int64_t after = random_.Chance(0.6) ? reach - 1 - before : random_.Between(0, reach - 1);
+    const int64_t least_stride = 1 + std::max<int64_t>(before + after - reach, 0) / (size + 8);
+    pool.kernel.push_back(kernel);
+    pool.dilations.push_back(dilation);
+    pool.strides.push_back(least_stride + (random_.Chance(0.7) ? 0 : random_.LogUniform(reach)));
+    pool.pads.push_back(before);
+    end_pads.push_back(after);
+  }
+
   Pool RandomPool(const Shape& shape, Fn fn) {
+    const int64_t usual = random_.OneOf({1, 1, 2, 2, 2, 2, 3, plain_ ? 2 : 4});
     const int64_t count =
-        std::min<int64_t>(random_.OneOf({1, 1, 2, 2, 2, 2, 3, plain_ ? 2 : 4}), std::ssize(shape));
+        std::min(Extreme(0.3) ? random_.Between(3, kMaxRank) : usual, std::ssize(shape));
     const IntList axes = SomeAxes(shape, count);
     Pool pool;
     const bool are_last = std::ranges::is_sorted(axes) && axes[0] == std::ssize(shape) - count;
@@ -157,7 +178,10 @@ class Generator {
       return pool;
     }
     IntList end_pads;
-    for (const int64_t axis : axes) AddWindow(shape[axis], pool, end_pads);
+    for (const int64_t axis : axes) {
+      Extreme(0.3) ? AddHugeWindow(shape[axis], 1LL << (40 / count), pool, end_pads)
+                   : AddWindow(shape[axis], pool, end_pads);
+    }
     if (!Unusual(0.8)) {
       for (IntList* list : {&pool.kernel, &pool.strides, &pool.dilations, &pool.pads, &end_pads}) {
         list->assign(count, int64_t{list->back()});
@@ -255,9 +279,11 @@ class Generator {
     const bool normalize = std::holds_alternative<Normalize>(step.geometry);
     if (step.fn == Fn::kLp || step.fn == Fn::kPowerMean) {
       step.p = random_.OneOf({0.5, 1.0, 1.5, 2.0, 3.0, 3.0, 4.0, 6.7, 20.0});
+      if (Extreme(0.5)) step.p = random_.OneOf({0.01, 0.02, 0.1, 0.999, 7.9, 8.0, 8.1, 100.0, 1e4});
     }
     if ((normalize || step.fn == Fn::kPowerMean) && random_.Chance(0.3)) {
       step.eps = random_.OneOf({1e-30, 1e-3, 2.0});
+      if (Extreme(0.5)) step.eps = random_.OneOf({0.0, 1e-300, 1e20, 1e300});
     }
     step.last_index = GivesIndex(step.fn) && random_.Chance(0.3);
     if (IsVariance(step.fn)) step.correction = random_.OneOf({0.0, 0.0, 0.0, 1.0, 1.0, 2.5});
@@ -289,6 +315,7 @@ class Generator {
       step.weights = AddInput("weights", [&] {
         return RandomWeights({FloatDType(), OperandShape(axes)}, is_sum, random_);
       });
+      if (Extreme(0.7)) Sharpen(case_.inputs[step.weights], random_);
     }
   }
 

@@ -14,6 +14,9 @@ struct CaseOptions {
   std::vector<DType> dtypes;  // Of x. Empty means all.
   // Kernels change method with size, so a few cases come near this. Most are far smaller.
   int64_t max_elements = 400'000;
+  // Adds what few requests have: windows of up to 2^40 taps, pools over up to 8 axes, extreme
+  // exponents, outliers, and weights that span many orders of magnitude.
+  bool extreme = false;
 };
 
 // The same seed and options give the same case. Its only possible failure is OUT_OF_RANGE.

@@ -134,4 +134,21 @@ HostTensor RandomWeights(const TensorType& type, bool may_be_negative, Random& r
                 [&](int64_t) { return random.Chance(zeros) ? 0 : lowest + 4 * random.Uniform(); });
 }
 
+void AddOutliers(HostTensor& tensor, Random& random) {
+  const int64_t row = tensor.type.shape.empty() ? 1 : tensor.type.shape.back();
+  const int64_t step = random.Chance(0.5) ? row : random.LogUniform(tensor.size());
+  const int64_t end = random.Chance(0.6) ? tensor.size() : row;
+  const Real factor = random.OneOf<Real>({0, -1, 30, 1e3, 1e6});
+  for (int64_t i = 0; i < std::min(end, tensor.size()); i += end == row ? 1 : step) {
+    tensor.Set(i, factor * tensor.Get(i));
+  }
+}
+
+void Sharpen(HostTensor& weights, Random& random) {
+  const double spread = random.OneOf({5, 20, 60});
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    weights.Set(i, weights.Get(i) * std::exp(-spread * random.Uniform()));
+  }
+}
+
 }  // namespace poolserve::test

@@ -41,6 +41,11 @@ HostTensor RandomData(const TensorType& type, Fn fn, Random& random);
 HostTensor RandomMask(const TensorType& type, Random& random);
 HostTensor RandomWeights(const TensorType& type, bool may_be_negative, Random& random);
 
+// Moves a few elements far from the rest, mostly those that start a row or the tensor.
+void AddOutliers(HostTensor& tensor, Random& random);
+// Scales each weight down by a factor of its own, as a softmax over spread-out scores does.
+void Sharpen(HostTensor& weights, Random& random);
+
 }  // namespace poolserve::test
 
 #endif  // POOLSERVE_TESTS_SUPPORT_RANDOM_DATA_H_

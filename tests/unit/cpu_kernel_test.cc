@@ -50,12 +50,16 @@ void ExpectValues(const Case& test_case, const Matcher<const std::vector<double>
   }
 }
 
-TEST(CpuKernels, AgreeWithTheOracle) {
+void ExpectAgreement(const RandomCheckOptions& options) {
   const std::vector<Subject> subjects = SimdSubjects();
   ASSERT_THAT(subjects, Not(IsEmpty()));
-  for (const std::string& report : CheckRandomCases(subjects, {.cases = 3000})) {
-    ADD_FAILURE() << report;
-  }
+  for (const std::string& report : CheckRandomCases(subjects, options)) ADD_FAILURE() << report;
+}
+
+TEST(CpuKernels, AgreeWithTheOracle) { ExpectAgreement({.cases = 3000}); }
+
+TEST(CpuKernels, AgreeWithTheOracleOnExtremeRequests) {
+  ExpectAgreement({.cases = 1500, .case_options = {.extreme = true}});
 }
 
 TEST(CpuKernels, AnyIsFalseAndAllIsTrueWhereADilatedWindowMissesTheInput) {

@@ -57,6 +57,15 @@ std::vector<Case> LargeCases() {
   return cases;
 }
 
+::testing::AssertionResult SameBits(const HostTensor& a, const HostTensor& b) {
+  if (a.type != b.type) return ::testing::AssertionFailure() << "the types differ";
+  if (a == b) return ::testing::AssertionSuccess();
+  const int64_t byte = std::ranges::mismatch(a.bytes, b.bytes).in1 - a.bytes.begin();
+  const int64_t i = byte / SizeOf(a.type.dtype);
+  return ::testing::AssertionFailure()
+         << "element " << i << " is " << a.Get(i) << " or " << b.Get(i);
+}
+
 template <typename Check>
 void ForEachCase(int64_t random_cases, Check check) {
   for (const Case& test_case : LargeCases()) {
@@ -75,7 +84,7 @@ TEST(EqualBits, OnOneThreadAndOnFour) {
   const auto one = MakeCpuEngine({.threads = 1});
   const auto four = MakeCpuEngine({.threads = 4});
   ForEachCase(500, [&](const Case& test_case) {
-    EXPECT_TRUE(RunCase(*one, test_case).value() == RunCase(*four, test_case).value());
+    EXPECT_TRUE(SameBits(RunCase(*one, test_case).value(), RunCase(*four, test_case).value()));
   });
 }
 
@@ -90,8 +99,8 @@ TEST(EqualBits, ForASampleAloneAndInsideALargerTensor) {
     const HostTensor whole = RunCase(*engine, test_case).value();
     for (const int64_t count : {int64_t{1}, random.Between(1, shape[0] - 1)}) {
       const int64_t begin = random.Between(0, shape[0] - count);
-      EXPECT_TRUE(RunCase(*engine, Samples(test_case, begin, count)).value() ==
-                  Samples(whole, begin, count))
+      EXPECT_TRUE(SameBits(RunCase(*engine, Samples(test_case, begin, count)).value(),
+                           Samples(whole, begin, count)))
           << count << " samples from " << begin;
     }
     ++checked;
@@ -114,7 +123,7 @@ TEST(EqualBits, AloneAndBatchedWithOtherRequests) {
     for (size_t i = 0; i < parts.size(); ++i) {
       const Response response = answers[i].get().value();
       EXPECT_GT(response.batch_size, 1);
-      EXPECT_TRUE(Copy(response.outputs[0]) == RunCase(*idle, parts[i]).value());
+      EXPECT_TRUE(SameBits(Copy(response.outputs[0]), RunCase(*idle, parts[i]).value()));
     }
   }
 }
