@@ -121,8 +121,8 @@ absl::StatusOr<std::shared_ptr<const Program>> ProgramFromProto(const PipelineMe
     for (const v1::Step& step_message : message.steps()) {
       auto step = StepFromProto(step_message);
       if (!step.ok()) {
-        return Within(
-            absl::StrCat("pipeline ", Quote(pipeline.name), ", step ", pipeline.steps.size()),
+        return InContext(
+            absl::StrCat("pipeline ", Quoted(pipeline.name), ", step ", pipeline.steps.size()),
             step.status());
       }
       pipeline.steps.push_back(*std::move(step));

@@ -25,7 +25,7 @@ absl::StatusOr<std::string> CleanText(std::string_view text) {
 absl::Status ParseJson(std::string_view json, google::protobuf::Message& message) {
   POOLSERVE_ASSIGN_OR_RETURN(const std::string text, CleanText(json));
   if (!text.starts_with('{')) {
-    return absl::InvalidArgumentError(absl::StrCat("expected a JSON object, not ", Quote(text)));
+    return absl::InvalidArgumentError(absl::StrCat("expected a JSON object, not ", Quoted(text)));
   }
   google::protobuf::util::JsonParseOptions options;
   options.case_insensitive_enum_parsing = true;
@@ -44,7 +44,7 @@ absl::StatusOr<v1::Pipeline> ParseSteps(std::string_view json) {
   } else {
     return absl::InvalidArgumentError(absl::StrCat(
         R"(expected a JSON list of steps, such as [{"fn": "mean", "reduce": {}}], not )",
-        Quote(text)));
+        Quoted(text)));
   }
   pipeline.set_name("y");
   return pipeline;

@@ -51,7 +51,7 @@ bool Conform(TensorType& type, const TensorType& declared) {
 std::string Describe(const std::vector<NamedType>& inputs) {
   if (inputs.empty()) return "no inputs";
   return absl::StrJoin(inputs, ", ", [](std::string* out, const NamedType& input) {
-    absl::StrAppend(out, Quote(input.name), " as ", ToString(input.type));
+    absl::StrAppend(out, Quoted(input.name), " as ", ToString(input.type));
   });
 }
 
@@ -61,7 +61,7 @@ absl::StatusOr<Model> Model::Load(const std::filesystem::path& file) {
   POOLSERVE_ASSIGN_OR_RETURN(const std::string json, ReadFile(file));
   Model model;
   model.info_.set_name(file.stem().string());
-  POOLSERVE_RETURN_IF_ERROR(Within(file, model.Parse(json, file.parent_path())));
+  POOLSERVE_RETURN_IF_ERROR(InContext(file, model.Parse(json, file.parent_path())));
   return model;
 }
 
@@ -71,13 +71,13 @@ absl::Status Model::Parse(std::string_view json, const std::filesystem::path& fo
   POOLSERVE_ASSIGN_OR_RETURN(program_, ProgramFromProto(message.pipelines()));
   for (const v1::Tensor& input : message.inputs()) {
     absl::StatusOr<TensorType> type = DeclaredType(input);
-    if (!type.ok()) return Within("input " + Quote(input.name()), type.status());
+    if (!type.ok()) return InContext("input " + Quoted(input.name()), type.status());
     inputs_.push_back({input.name(), *std::move(type)});
   }
   std::vector<NamedType> all_inputs = inputs_;
   for (const v1::Model::Constant& constant : message.constants()) {
     const absl::StatusOr<HeldTensor> tensor = LoadConstant(constant, folder);
-    if (!tensor.ok()) return Within("constant " + Quote(constant.name()), tensor.status());
+    if (!tensor.ok()) return InContext("constant " + Quoted(constant.name()), tensor.status());
     constants_.push_back({constant.name(), tensor->view});
     constant_owners_.push_back(tensor->owner);
     all_inputs.push_back({constant.name(), tensor->view.type});
@@ -96,8 +96,8 @@ absl::Status Model::Parse(std::string_view json, const std::filesystem::path& fo
 
 absl::Status Model::Bind(std::vector<Input>& inputs) const {
   const auto wrong = [this](const std::string& input, const std::string& fault) {
-    return absl::InvalidArgumentError(absl::StrCat("input ", Quote(input), " is ", fault,
-                                                   "; model ", Quote(name()), " takes ",
+    return absl::InvalidArgumentError(absl::StrCat("input ", Quoted(input), " is ", fault,
+                                                   "; model ", Quoted(name()), " takes ",
                                                    Describe(inputs_)));
   };
   for (Input& input : inputs) {
@@ -127,7 +127,7 @@ absl::StatusOr<Models> LoadModels(const std::filesystem::path& folder) {
       continue;
     if (name == kAdhocModel || models.contains(name)) {
       return absl::InvalidArgumentError(
-          absl::StrCat(file.string(), ": the name ", Quote(name), " is taken; rename the file"));
+          absl::StrCat(file.string(), ": the name ", Quoted(name), " is taken; rename the file"));
     }
     POOLSERVE_ASSIGN_OR_RETURN(Model model, Model::Load(file));
     models.emplace(name, std::move(model));
@@ -145,7 +145,7 @@ absl::StatusOr<const Model*> FindModel(const Models& models, std::string_view na
     if (known.ends_with("...")) break;
   }
   return absl::NotFoundError(absl::StrCat(
-      "there is no model ", Quote(name), "; ",
+      "there is no model ", Quoted(std::string(name)), "; ",
       models.empty() ? "none is loaded (--models)" : absl::StrCat("the models are ", known)));
 }
 

@@ -69,7 +69,8 @@ class HeaderParser {
 
  private:
   absl::Status Malformed() const {
-    return absl::InvalidArgumentError(absl::StrCat("the header is malformed: ", Quote(whole_)));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the header is malformed: ", Quoted(std::string(whole_))));
   }
 
   bool Take(std::string_view token) {
@@ -99,7 +100,7 @@ class HeaderParser {
     const auto* found = std::find(kTypeCodes.begin(), kTypeCodes.end(), code);
     if (found == kTypeCodes.end()) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "its dtype is ", Quote(*descr), "; convert it with astype() to one of ",
+          "its dtype is ", Quoted(std::string(*descr)), "; convert it with astype() to one of ",
           absl::StrJoin(kDTypes, ", ",
                         [](std::string* out, const DTypeInfo& info) { *out += info.name; })));
     }
@@ -261,7 +262,7 @@ absl::StatusOr<HeldTensor> ParseNpy(ByteRange file) {
 absl::StatusOr<HeldTensor> ReadNpy(const std::filesystem::path& path) {
   POOLSERVE_ASSIGN_OR_RETURN(const HeldTensor file, MapFile(path));
   absl::StatusOr<HeldTensor> tensor = ParseNpy(file.view.ranges.front());
-  if (!tensor.ok()) return Within(path, tensor.status());
+  if (!tensor.ok()) return InContext(path, tensor.status());
   if (!tensor->owner) tensor->owner = file.owner;
   return tensor;
 }

@@ -15,6 +15,9 @@ target_link_libraries(
   poolserve_server
   PUBLIC poolserve_grpc_bytes poolserve_server_proto absl::flat_hash_map
   PRIVATE poolserve_health_proto OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)
+if(TARGET absl::log_initialize)
+  target_link_libraries(poolserve_server PRIVATE absl::log_initialize absl::log_sink_registry)
+endif()
 
 add_executable(poolserve flags.cc main.cc)
-target_link_libraries(poolserve PRIVATE poolserve_server poolserve_cpu CLI11::CLI11)
+target_link_libraries(poolserve PRIVATE poolserve_server poolserve_cpu CLI11::CLI11 absl::synchronization)

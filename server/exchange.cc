@@ -130,8 +130,8 @@ absl::Status Exchange::CheckOverlaps() {
       for (const SharedUse& other : shared_) {
         if (output.is_output && &other != &output && output.place.Overlaps(other.place)) {
           return absl::InvalidArgumentError(
-              absl::StrCat("in shared memory, output ", Quote(output.name), " overlaps ",
-                           other.is_output ? "output " : "input ", Quote(other.name)));
+              absl::StrCat("in shared memory, output ", Quoted(output.name), " overlaps ",
+                           other.is_output ? "output " : "input ", Quoted(other.name)));
         }
       }
     }

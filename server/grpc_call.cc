@@ -74,7 +74,7 @@ absl::Status GrpcCall::Admit() {
     }
   }
   if (route_ == nullptr) {
-    return absl::UnimplementedError("there is no method " + Quote(context_.method()) + " here");
+    return absl::UnimplementedError("there is no method " + Quoted(context_.method()) + " here");
   }
   std::optional<Quota::Share> share = state_.admission.streams().TryTake(1);
   if (!share) return absl::UnavailableError("too many calls are open (--max-streams); try again");
@@ -248,7 +248,8 @@ void GrpcCall::StartWrite() {
     Record(absl::StatusCode::kOk);
     return stream_.WriteAndFinish(reply.bytes, options, grpc::Status::OK, &written_);
   }
-  // The first reply carries the headers, and such a write would never complete if it were held back.
+  // The first reply carries the headers, and such a write would never complete if it were held
+  // back.
   if (replies_started_ > 1 && replies_.contains(replies_started_)) options.set_buffer_hint();
   stream_.Write(reply.bytes, options, &written_);
 }

@@ -83,7 +83,7 @@ absl::StatusOr<TensorType> TypeOf(const ModelInferRequest::InferInputTensor& inp
   const auto* datatype = std::ranges::find(kDatatypes, input.datatype(), &Datatype::name);
   if (datatype == kDatatypes.end()) {
     const auto name = [](std::string* out, const Datatype& known) { *out += known.name; };
-    return absl::InvalidArgumentError(absl::StrCat("datatype is ", Quote(input.datatype()),
+    return absl::InvalidArgumentError(absl::StrCat("datatype is ", Quoted(input.datatype()),
                                                    "; it must be one of ",
                                                    absl::StrJoin(kDatatypes, ", ", name)));
   }
@@ -154,7 +154,7 @@ absl::StatusOr<const Model*> FindVersionedModel(const Models& models, const std:
                                                 const std::string& version) {
   if (!version.empty() && version != kModelVersion) {
     return absl::NotFoundError(
-        absl::StrCat("there is no version ", Quote(version), "; each model has only version 1"));
+        absl::StrCat("there is no version ", Quoted(version), "; each model has only version 1"));
   }
   if (name == kAdhocModel) return nullptr;
   return FindModel(models, name);
@@ -210,7 +210,7 @@ absl::Status InferenceExchange::Decode(std::span<const ByteRange> bytes) {
   }
   for (const OutputMessage& output : message_.outputs()) {
     if (const absl::Status status = DecodeOutput(output); !status.ok()) {
-      return Within("output " + Quote(output.name()), status);
+      return InContext("output " + Quoted(output.name()), status);
     }
   }
   return absl::OkStatus();
@@ -238,7 +238,7 @@ absl::Status InferenceExchange::DecodeInputs(const Payloads& payloads) {
     }
     const absl::Status status =
         DecodeInput(input, std::move(raw), MergedPayload(payloads, kContents, i));
-    if (!status.ok()) return Within("input " + Quote(input.name()), status);
+    if (!status.ok()) return InContext("input " + Quoted(input.name()), status);
   }
   return absl::OkStatus();
 }

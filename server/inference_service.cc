@@ -117,7 +117,7 @@ class InferenceService {
                             SystemSharedMemoryStatusResponse& response) {
     POOLSERVE_ASSIGN_OR_RETURN(const auto regions, OwnRegions(call, request.name()));
     if (regions.empty() && !request.name().empty()) {
-      return absl::NotFoundError("no region " + Quote(request.name()) + " is registered");
+      return absl::NotFoundError("no region " + Quoted(request.name()) + " is registered");
     }
     for (const RegionSpec& region : regions) {
       auto& status = (*response.mutable_regions())[region.name];

@@ -47,7 +47,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const std::string& addr
     POOLSERVE_RETURN_IF_ERROR(listener->BindTcp(address.substr(0, colon), std::to_string(port)));
   } else {
     return absl::InvalidArgumentError(
-        absl::StrCat("the address ", Quote(address), " is neither HOST:PORT nor unix:PATH"));
+        absl::StrCat("the address ", Quoted(address), " is neither HOST:PORT nor unix:PATH"));
   }
   return listener;
 }

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "absl/synchronization/mutex.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "server/flags.h"
@@ -22,6 +23,9 @@ void TuneProcess() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
   mallopt(M_TOP_PAD, 64 << 20);
+
+  // Debian builds Abseil with this check on, and gRPC takes its locks many times for each call.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
 #if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR == 83
   // Has our own threads poll the sockets, as in 1.51, which spares each event a change of thread.

@@ -14,7 +14,7 @@ constexpr FieldPath kInputData{v1::RunRequest::kInputsFieldNumber, v1::Tensor::k
 constexpr FieldPath kPipelines{0, v1::RunRequest::kPipelinesFieldNumber};
 
 absl::Status InInput(const v1::Tensor& input, const absl::Status& status) {
-  return status.ok() ? status : Within("input " + Quote(input.name()), status);
+  return status.ok() ? status : InContext("input " + Quoted(input.name()), status);
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ absl::Status NativeExchange::DecodeTensors() {
     const v1::RegionSlice& slice = destination.shared();
     const absl::Status status =
         AddDestination(destination.name(), slice.region(), slice.offset(), slice.byte_size());
-    if (!status.ok()) return Within("destination " + Quote(destination.name()), status);
+    if (!status.ok()) return InContext("destination " + Quoted(destination.name()), status);
   }
   return model_ != nullptr ? UseModel(*model_) : absl::OkStatus();
 }

@@ -28,22 +28,22 @@ absl::Status CheckBounds(int64_t offset, int64_t size, const std::string& whole,
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(absl::StrCat(size, " bytes at offset ", offset,
-                                                 " do not lie within ", Quote(whole),
+                                                 " do not lie within ", Quoted(whole),
                                                  ", which has ", whole_size));
 }
 
 absl::Status NoSuchRegion(const std::string& name) {
-  return absl::NotFoundError(absl::StrCat("no region ", Quote(name), " is registered"));
+  return absl::NotFoundError(absl::StrCat("no region ", Quoted(name), " is registered"));
 }
 
 absl::StatusOr<std::shared_ptr<const Region>> Map(const RegionSpec& spec) {
-  const std::string subject = "shared memory " + Quote(spec.key);
+  const std::string subject = "shared memory " + Quoted(spec.key);
   FileDescriptor file(shm_open(spec.key.c_str(), O_RDWR, 0));
   struct stat info {};
   if (!file.valid() || fstat(file.get(), &info) != 0) return SystemError(subject);
   POOLSERVE_RETURN_IF_ERROR(CheckBounds(spec.offset, spec.byte_size, spec.key, info.st_size));
   auto mapping = GuardedMapping::Create(file.get(), spec.offset, spec.byte_size);
-  if (!mapping.ok()) return Within(subject, mapping.status());
+  if (!mapping.ok()) return InContext(subject, mapping.status());
   return std::make_shared<const Region>(
       Region{spec, std::move(file), info.st_ino, *std::move(mapping)});
 }
@@ -66,7 +66,7 @@ absl::Status RegionBytes::CheckIntact() const {
     return absl::OkStatus();
   }
   return absl::FailedPreconditionError(absl::StrCat(
-      "the shared memory of region ", Quote(region->spec.name),
+      "the shared memory of region ", Quoted(region->spec.name),
       " has shrunk, or its file system is full; unregister the region and register it again"));
 }
 
@@ -79,17 +79,17 @@ absl::Status RegionStore::Register(const RegionSpec& spec) {
   if (key.empty() || spec.key.size() > NAME_MAX ||
       key.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "key is ", Quote(spec.key), "; it must be a name for shm_open, such as \"/frames\""));
+        "key is ", Quoted(spec.key), "; it must be a name for shm_open, such as \"/frames\""));
   }
   if (!key.starts_with(BareKey(key_prefix_))) {
-    return absl::FailedPreconditionError(absl::StrCat("key is ", Quote(spec.key),
-                                                      "; it must start with ", Quote(key_prefix_),
+    return absl::FailedPreconditionError(absl::StrCat("key is ", Quoted(spec.key),
+                                                      "; it must start with ", Quoted(key_prefix_),
                                                       " (--shm-key-prefix)"));
   }
   const std::lock_guard lock(mutex_);
   if (regions_.contains(spec.name)) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a region ", Quote(spec.name),
+        absl::StrCat("a region ", Quoted(spec.name),
                      " is registered already; unregister it or pick another name"));
   }
   if (std::ssize(regions_) >= max_regions_) {

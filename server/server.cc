@@ -100,7 +100,7 @@ class Server {
     if (addresses.empty()) return absl::OkStatus();
     for (const std::string& address : addresses) {
       absl::StatusOr<std::unique_ptr<Listener>> listener = Listener::Bind(address);
-      if (!listener.ok()) return Within(absl::StrCat("--", flag), listener.status());
+      if (!listener.ok()) return InContext(absl::StrCat("--", flag), listener.status());
       Log(Level::kInfo, "listening", {{"flag", flag}, {"address", (*listener)->address()}});
       listeners_.push_back(listener->get());
       options.listeners.push_back(*std::move(listener));

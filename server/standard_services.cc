@@ -32,7 +32,7 @@ Method::Handler HealthHandler(const State& state, bool watch) {
         } else if (watch) {
           response.set_status(HealthCheckResponse::SERVICE_UNKNOWN);
         } else {
-          return absl::NotFoundError("there is no service " + Quote(request.service()));
+          return absl::NotFoundError("there is no service " + Quoted(request.service()));
         }
         return absl::OkStatus();
       });

@@ -83,7 +83,7 @@ absl::StatusOr<client::Request> MakeRequest(const Arguments& arguments,
     request.message().set_model(arguments.model);
   } else if (!arguments.steps_file.empty()) {
     POOLSERVE_ASSIGN_OR_RETURN(const std::string json, ReadFile(arguments.steps_file));
-    POOLSERVE_RETURN_IF_ERROR(Within(arguments.steps_file, AddPipelines(json, request)));
+    POOLSERVE_RETURN_IF_ERROR(InContext(arguments.steps_file, AddPipelines(json, request)));
   } else {
     return absl::InvalidArgumentError("say what to compute, with --model NAME or --steps FILE");
   }

@@ -55,7 +55,9 @@ class Connection;
 // Thread-safe. When a call returns, it has let go of all bytes that it borrowed.
 class Client {
  public:
-  // `address` is "HOST:PORT" or "unix:PATH". The connection is made by the first call.
+  // `address` is "HOST:PORT" or "unix:PATH". The connection is made by the first call. With
+  // "dns:///HOST:PORT", or a list such as "ipv4:IP:PORT,IP:PORT", calls take turns among the
+  // servers.
   static absl::StatusOr<Client> Create(const std::string& address, const Options& options = {});
 
   // A request past the server's message limit goes in chunks, and only then reports progress.

@@ -52,6 +52,11 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Create(const std::string
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
   // Each Client has a connection of its own, as users who make several expect.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // A plain HOST:PORT stays with one server, which is what resident tensors need.
+  if (address.starts_with("dns:/") || address.starts_with("ipv4:") ||
+      address.starts_with("ipv6:")) {
+    arguments.SetLoadBalancingPolicyName("round_robin");
+  }
   auto connection = std::make_shared<Connection>();
   connection->channel = grpc::CreateCustomChannel(address, credentials, arguments);
   connection->options = options;
