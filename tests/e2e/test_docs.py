@@ -6,7 +6,9 @@ from doc_pages import run_page
 from harness import BIN, ROOT, environment
 
 
-@pytest.mark.parametrize("page", ["docs/steps.md", "docs/python.md", "docs/poolctl.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/steps.md", "docs/python.md", "docs/poolctl.md", "docs/inference-protocol.md"]
+)
 def test_the_code_on_a_page_runs(page):
     with run_page(page):
         pass
