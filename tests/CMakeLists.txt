@@ -19,3 +19,12 @@ poolserve_test(engine_test SOURCES unit/engine_test.cc unit/scheduler_test.cc
                LIBRARIES poolserve_test_support)
 poolserve_test(repeatability_test SOURCES unit/repeatability_test.cc
                LIBRARIES poolserve_test_support)
+
+if(TARGET poolserve_server)
+  add_library(poolserve_wire_check STATIC support/wire_check.cc)
+  target_link_libraries(poolserve_wire_check PUBLIC poolserve_formats poolserve_server_proto)
+  poolserve_test(server_test SOURCES unit/formats_test.cc unit/server_test.cc
+                 LIBRARIES poolserve_server poolserve_wire_check)
+  add_subdirectory(load)
+  add_subdirectory(fuzz)
+endif()
