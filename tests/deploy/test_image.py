@@ -10,9 +10,10 @@ import subprocess
 import time
 from pathlib import Path
 
-import poolserve
 import pytest
 from harness import Server, free_address
+
+import poolserve
 
 IMAGE, BASE = "localhost/poolserve-test", "localhost/poolserve-test-base"
 MB = 1e6

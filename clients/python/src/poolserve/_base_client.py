@@ -34,7 +34,8 @@ class BaseClient(ABC, Generic[R]):
         """Connects when the first call is made.
 
         Args:
-            address: "HOST:PORT" or "unix:PATH", or several to take in turn.
+            address: "HOST:PORT" or "unix:PATH", or several to take in turn. "dns:///NAME:PORT"
+                takes all the hosts of that name in turn.
             timeout: Seconds for each call, its retries included.
             retries: How often to pause and try again when every address answers UNAVAILABLE.
             token: The server's bearer token.

@@ -24,4 +24,9 @@ def from_number(code: int, message: str) -> Error:
 
 
 def from_rpc(error: grpc.RpcError) -> Error:
-    return Error(error.code(), error.details() or "")
+    code, message = error.code(), error.details() or ""
+    # A proxy whose replica dies in the middle of a reply can only end the stream, without a status.
+    cut_off = message.startswith(("Stream removed", "Received RST_STREAM"))
+    if cut_off and code.name in ("CANCELLED", "INTERNAL", "UNKNOWN"):
+        code = grpc.StatusCode.UNAVAILABLE
+    return Error(code, message)

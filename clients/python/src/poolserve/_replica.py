@@ -13,6 +13,8 @@ File: TypeAlias = str | os.PathLike[str] | None
 Metadata: TypeAlias = tuple[tuple[str, str], ...] | None
 
 _SERVICE = "/poolserve.v1.PoolService/"
+# A plain HOST:PORT stays with one host, where its resident tensors are.
+_MANY_HOSTS = ("dns:/", "ipv4:", "ipv6:")
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # The client does its own retries. gRPC's would keep a second reference to every message.
@@ -58,7 +60,8 @@ class Replica:
         self.address = address
         self.metadata = metadata
         self.message_limit: int | None = None  # The server's, once a request has needed it.
-        merged = list(dict([*_CHANNEL_OPTIONS, *options]).items())
+        policy = "round_robin" if address.startswith(_MANY_HOSTS) else "pick_first"
+        merged = list(dict([*_CHANNEL_OPTIONS, ("grpc.lb_policy_name", policy), *options]).items())
         self.channel = channel = (
             self.api.secure_channel(address, tls, merged)
             if tls
