@@ -67,6 +67,18 @@ def test_layouts(client, x, layout, arrange):
     assert_array_equal(top, arrange(x.max((2, 3), keepdims=True)))
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 48), (2, 4, 6, 8), (2, 4, 2, 3, 8)])
+def test_global_pool_keeps_batch_and_channels_at_any_rank(client, x, shape):
+    want = x.max((2, 3)).reshape(2, 4, *[1] * len(shape[2:]))
+    for source in (x.reshape(shape), client.put(x.reshape(shape), lifetime=600)):
+        assert_array_equal(client.global_pool(source, "max"), want, strict=True)
+
+
+def test_an_input_that_no_step_names_gives_a_warning(client):
+    with pytest.warns(UserWarning, match='"forgotten"'):
+        assert client.run(steps.reduce("max"), [1, 2], forgotten=[1, 0]) == 2
+
+
 def test_options_may_be_numpy_values(client, x):
     got = client.reduce(
         x, "max", np.array([2, 3]), mask=x > 2, fill=np.float32("nan"), dtype=np.float64
@@ -83,7 +95,7 @@ def test_a_changed_step_is_not_served_from_the_cache(client, x):
 
 
 @pytest.mark.parametrize("dtype", DTYPE_NAMES, ids=str)
-@pytest.mark.parametrize("length", [3, 70_000])  # Either side of the two ways to parse a reply.
+@pytest.mark.parametrize("length", [3, 70_000])
 def test_every_dtype_comes_back_writable_and_aligned(client, rng, dtype, length):
     x = rng.integers(0, 100, (2, length)).astype(dtype)
     y = client.run(SAME, x)
@@ -156,9 +168,14 @@ def test_out(client, x):
         (lambda c: c.reduce(np.ones(3, np.uint32), "max"), "dtype uint32"),
         (lambda c: c.reduce(np.ma.masked_equal([1, 2], 2), "max"), "masked array"),
         (lambda c: c.reduce([[1], [2, 3]], "max"), "cannot be viewed"),
-        (lambda c: c.reduce([1], "median"), "step 0.*MEDIAN"),
+        (lambda c: c.reduce([1], "median"), "step 0: fn is 'median'.* one of max, min"),
+        (lambda c: c.run(steps.reduce("max", mask=np.ones(1)), [1]), "mask must name an input"),
+        (lambda c: c.run(iter([{}]), [1]), "must be a dict"),
+        (lambda c: c.call({"y": SAME}, np.ones(1)), "inputs a dict"),
+        (lambda c: c.global_pool([[1]]), "give its layout"),
+        (lambda c: c.max_pool([[1]], 3, padding=(1, 1, 1, 1)), "each of 2 axes"),
         (lambda c: c.reduce([1], "max", ()), "axis is empty"),
-        (lambda c: c.reduce([1], "max", skipnan=True), "skipnan"),
+        (lambda c: c.reduce([1], "max", skipnan=True), "skipnan.*skip_nan"),
         (lambda c: c.max_pool([1], 1, layout="WHAT"), "NHWC"),
         (lambda c: c.run(["max"], [1]), "must be a dict"),
         (lambda c: c.call([SAME], {"x": [1]}), "pipelines must be"),

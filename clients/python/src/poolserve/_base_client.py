@@ -6,13 +6,21 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from poolserve import steps
 from poolserve._core import Core
+from poolserve._errors import invalid
 from poolserve._messages import Steps
 from poolserve._replica import File, Replica, authorization, credentials
-from poolserve._tensors import Input
+from poolserve._tensors import Input, Resident, as_array
 from poolserve.steps import Ints, Padding
 
 # An output, or for the asyncio client something to await for one.
 R = TypeVar("R")
+
+
+def _axes_after_channels(x: Input) -> range:
+    shape = x.shape if isinstance(x, Resident) else as_array("x", x)[0].shape
+    if shape is None or len(shape) < 3:
+        raise invalid(f"x has the shape {shape}, not [batch, channels, ...]; give its layout")
+    return range(2, len(shape))
 
 
 class BaseClient(ABC, Generic[R]):
@@ -106,12 +114,13 @@ class BaseClient(ABC, Generic[R]):
         x: Input,
         fn: str = "mean",
         *,
-        layout: str = "NCHW",
+        layout: str | None = None,
         keepdims: bool = True,
         **options: Any,
     ) -> R:
-        """Reduces the layout's spatial axes."""
-        return self._step(steps.global_pool(fn, layout=layout, keepdims=keepdims), x, options)
+        """Reduces the layout's spatial axes, or without a layout all but the first two."""
+        axes = steps.spatial_axes(layout) if layout else _axes_after_channels(x)
+        return self._step(steps.reduce(fn, axes, keepdims=keepdims), x, options)
 
     def reduce(
         self, x: Input, fn: str, axis: Ints | None = None, *, keepdims: bool = False, **options: Any

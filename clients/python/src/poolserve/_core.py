@@ -21,21 +21,13 @@ from poolserve import _errors, _wire
 from poolserve._errors import Error, invalid
 from poolserve._messages import Pipelines, Policy, Steps, encode_task
 from poolserve._replica import Replica
-from poolserve._request import Encoder, encode_types
-from poolserve._result import Result, parse
+from poolserve._request import Encoder, chunk_size, encode_types
+from poolserve._result import Result, read_outputs, split_reply
 from poolserve._shared_memory import SharedMemory
 from poolserve._tensors import Data, Input, Output, Resident, TensorType, as_array, describe
 from poolserve.v1 import service_pb2 as pb
 
 T = TypeVar("T")
-
-# A request up to this size is sent without asking the server for its message limit.
-_SMALL_BYTES = 16 << 10
-# From this size chunks are faster even where one message would do: they are sent while the next is
-# copied, and reuse memory that a whole message would have to fault in twice.
-_LARGE_BYTES = 16 << 20
-_CHUNK_BYTES = 1 << 20
-_CHUNK_HEAD_BYTES = 16
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -45,6 +37,7 @@ _SERVING = b"\x08\x01"  # grpc.health.v1.HealthCheckResponse
 
 class Core:
     def __init__(self, replicas: Sequence[Replica], timeout: float | None, retries: int) -> None:
+        _wire.keep_large_buffers()
         self._replicas = replicas
         self._timeout = timeout
         self._retries = retries
@@ -73,18 +66,9 @@ class Core:
         request_id: str,
         timeout: float | None,
     ) -> Result:
-        task = encode_task(pipelines, device, policy)
+        task = encode_task(pipelines, inputs, device, policy)
         request = Encoder(task, inputs, out, request_id, self.regions)
-
-        async def attempt(replica: Replica, deadline: float | None) -> bytes:
-            if request.size > _SMALL_BYTES:
-                limit = await _message_limit(replica, deadline)
-                if request.size > min(limit, _LARGE_BYTES):
-                    chunks = request.chunks(_chunk_size(limit))
-                    return await replica.invoke("RunChunked", chunks, _left(deadline))
-            return await replica.invoke("Run", request.whole(), _left(deadline))
-
-        result = Result(*parse(await self._retry(attempt, request.address, timeout)), out)
+        result = Result(await self._retry(request.send, request.address, timeout), lambda _: out)
         if result.error:
             raise result.error
         return result
@@ -108,7 +92,10 @@ class Core:
             )
         pipelines = steps if isinstance(steps, str) else {"y": steps}
         outs = None if out is None else {"y": out}
-        outputs = (await self.call(pipelines, inputs, device, policy, outs, "", timeout)).outputs
+        task = encode_task(pipelines, inputs, device, policy)
+        request = Encoder(task, inputs, outs, "", self.regions)
+        reply = await self._retry(request.send, request.address, timeout)
+        outputs = read_outputs(reply, split_reply(reply)[1], outs)
         if len(outputs) > 1:
             raise invalid(f'model "{steps}" has the outputs {list(outputs)}: use call() for them')
         return outputs.popitem()[1]
@@ -130,7 +117,7 @@ class Core:
     async def ready(self, address: str | None, timeout: float) -> bool:
         for replica in self.route(address):
             with contextlib.suppress(grpc.RpcError):
-                if await replica.invoke("Check", b"", timeout) == _SERVING:
+                if await replica.invoke("Check", b"", time.monotonic() + timeout) == _SERVING:
                     return True
         return False
 
@@ -150,9 +137,11 @@ class Core:
             yield from _wire.chunks(first.DATA_FIELD_NUMBER, [array], size)
 
         async def attempt(replica: Replica, deadline: float | None) -> Resident:
-            size = _chunk_size(await _message_limit(replica, deadline))
-            reply = await replica.invoke("PutTensor", messages(size), _left(deadline))
-            return Resident(pb.PutTensorResponse.FromString(reply).handle, replica.address)
+            size = chunk_size(await replica.message_limit(deadline))
+            reply = await replica.invoke("PutTensor", messages(size), deadline)
+            return Resident(
+                pb.PutTensorResponse.FromString(reply).handle, replica.address, array.shape
+            )
 
         return await self._retry(attempt, address, timeout)
 
@@ -165,7 +154,7 @@ class Core:
         request = pb.RegisterRegionRequest(name=key, key=key, byte_size=size).SerializeToString()
 
         async def attempt(replica: Replica, deadline: float | None) -> str:
-            await replica.invoke("RegisterRegion", request, _left(deadline))
+            await replica.invoke("RegisterRegion", request, deadline)
             return replica.address
 
         path = Path(f"/dev/shm{key}")
@@ -200,7 +189,7 @@ class Core:
 
     async def _unary(self, method: str, request: bytes, address: str | None) -> bytes:
         return await self._retry(
-            lambda replica, deadline: replica.invoke(method, request, _left(deadline)),
+            lambda replica, deadline: replica.invoke(method, request, deadline),
             address,
             None,
         )
@@ -224,7 +213,7 @@ class Core:
                 except grpc.RpcError as failure:
                     error = _errors.from_rpc(failure)
                 if error.code == grpc.StatusCode.RESOURCE_EXHAUSTED:
-                    replica.message_limit = None  # It may have restarted with a lower one.
+                    replica.known_limit = None  # It may have restarted with a lower one.
                 if error.code != grpc.StatusCode.UNAVAILABLE:
                     raise error
             pause = min(_FIRST_PAUSE_SECONDS * 2 ** min(rounds, 16), _LONGEST_PAUSE_SECONDS)
@@ -233,18 +222,3 @@ class Core:
             if rounds > self._retries or (deadline and time.monotonic() + pause > deadline):
                 raise error
             await replica.sleep(pause)
-
-
-def _left(deadline: float | None) -> float | None:
-    return None if deadline is None else deadline - time.monotonic()
-
-
-def _chunk_size(message_limit: int) -> int:
-    return min(_CHUNK_BYTES, message_limit - _CHUNK_HEAD_BYTES)
-
-
-async def _message_limit(replica: Replica, deadline: float | None) -> int:
-    if replica.message_limit is None:
-        info = pb.GetInfoResponse.FromString(await replica.invoke("GetInfo", b"", _left(deadline)))
-        replica.message_limit = info.limits["max-message-bytes"]
-    return replica.message_limit

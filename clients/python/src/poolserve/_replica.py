@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import grpc
 
+from poolserve.v1.service_pb2 import GetInfoResponse
+
 File: TypeAlias = str | os.PathLike[str] | None
 Metadata: TypeAlias = tuple[tuple[str, str], ...] | None
 
@@ -59,7 +61,7 @@ class Replica:
     ) -> None:
         self.address = address
         self.metadata = metadata
-        self.message_limit: int | None = None  # The server's, once a request has needed it.
+        self.known_limit: int | None = None  # On a message, once a request has needed it.
         policy = "round_robin" if address.startswith(_MANY_HOSTS) else "pick_first"
         merged = list(dict([*_CHANNEL_OPTIONS, ("grpc.lb_policy_name", policy), *options]).items())
         self.channel = channel = (
@@ -78,10 +80,18 @@ class Replica:
                 self.methods[name] = kind(_SERVICE + name, _registered_method=True)
 
     async def invoke(
-        self, method: str, request: bytes | Iterator[bytes], timeout: float | None
+        self, method: str, request: bytes | Iterator[bytes], deadline: float | None
     ) -> bytes:
-        reply: bytes = self.methods[method](request, timeout=timeout, metadata=self.metadata)
+        """`deadline` is on the clock of time.monotonic."""
+        timeout = deadline and deadline - time.monotonic()
+        reply: bytes = self.methods[method](request, timeout, self.metadata)
         return reply
+
+    async def message_limit(self, deadline: float | None) -> int:
+        if self.known_limit is None:
+            info = GetInfoResponse.FromString(await self.invoke("GetInfo", b"", deadline))
+            self.known_limit = info.limits["max-message-bytes"]
+        return self.known_limit
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -94,8 +104,9 @@ class AsyncReplica(Replica):
     api = grpc.aio
 
     async def invoke(
-        self, method: str, request: bytes | Iterator[bytes], timeout: float | None
+        self, method: str, request: bytes | Iterator[bytes], deadline: float | None
     ) -> bytes:
+        timeout = deadline and deadline - time.monotonic()
         reply: bytes = await self.methods[method](request, timeout=timeout, metadata=self.metadata)
         return reply
 

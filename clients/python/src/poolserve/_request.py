@@ -1,7 +1,7 @@
 """Requests, and their encoding."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -11,10 +11,23 @@ from numpy.typing import NDArray
 from poolserve import _wire
 from poolserve._errors import invalid
 from poolserve._messages import Pipelines, Policy, encode_task
+from poolserve._replica import Replica
 from poolserve._shared_memory import SharedMemory
 from poolserve._tensors import Input, Quantization, Resident, TensorType, as_array, describe
 from poolserve.v1.service_pb2 import Destination, RunChunkedRequest, RunRequest
 from poolserve.v1.tensor_pb2 import RegionSlice, Tensor
+
+# A request up to this size is sent without asking the server for its message limit.
+_SMALL_BYTES = 16 << 10
+# From this size chunks are faster even where one message would do: each is sent while the next is
+# copied, and they reuse their memory.
+_LARGE_BYTES = 16 << 20
+_CHUNK_BYTES = 1 << 20
+_CHUNK_HEAD_BYTES = 16
+
+
+def chunk_size(message_limit: int) -> int:
+    return min(_CHUNK_BYTES, message_limit - _CHUNK_HEAD_BYTES)
 
 
 @dataclass(slots=True)
@@ -71,13 +84,24 @@ class Encoder:
             self._fields += _wire.field(RunRequest.ID_FIELD_NUMBER, request_id.encode())
         self.size += len(self._fields)
 
+    def send(self, replica: Replica, deadline: float | None) -> Awaitable[bytes]:
+        if self.size <= _SMALL_BYTES:
+            return replica.invoke("Run", self.whole(), deadline)
+        return self._send_large(replica, deadline)
+
+    async def _send_large(self, replica: Replica, deadline: float | None) -> bytes:
+        limit = await replica.message_limit(deadline)
+        if self.size <= min(limit, _LARGE_BYTES):
+            return await replica.invoke("Run", self.whole(), deadline)
+        return await replica.invoke("RunChunked", self._chunks(chunk_size(limit)), deadline)
+
     def whole(self) -> bytes:
         parts = [self._fields]
         for head, array, _, _ in self._inline:
             parts += head, _wire.dense(array)
         return b"".join(parts)
 
-    def chunks(self, size: int) -> Iterator[bytes]:
+    def _chunks(self, size: int) -> Iterator[bytes]:
         """The messages of RunChunked."""
         request = self._fields
         for _, array, name, quantization in self._inline:
@@ -130,7 +154,7 @@ def encode_types(
     pipelines: Pipelines, inputs: Mapping[str, Input | TensorType], device: str, policy: Policy
 ) -> Encoder:
     """A request for Explain, with no data."""
-    task = encode_task(pipelines, device, policy)
+    task = encode_task(pipelines, inputs, device, policy)
     residents = {}
     for name, value in inputs.items():
         if isinstance(value, Resident):

@@ -1,50 +1,69 @@
 """Replies, and their decoding."""
 
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poolserve import _wire
 from poolserve._errors import Error, from_number, invalid
-from poolserve._tensors import DTYPES_BY_NUMBER, Output, Quantized
+from poolserve._tensors import DTYPES_BY_NUMBER, Output, Quantization, Quantized
 from poolserve.v1.service_pb2 import RunResponse
 from poolserve.v1.tensor_pb2 import Tensor
 
-# Below this, protobuf's two extra copies cost less than finding the bytes in Python does.
-_SPLIT_BYTES = 128 << 10
+Destinations: TypeAlias = Mapping[str, NDArray[Any]] | None
 
-Payloads = list[tuple[Tensor, bytes | memoryview]]
-
-
-def parse(reply: bytes) -> tuple[RunResponse, Payloads]:
-    if len(reply) < _SPLIT_BYTES:
-        message = RunResponse.FromString(reply)
-        return message, [(tensor, tensor.data) for tensor in message.outputs[:]]
-    rest, outputs = _wire.split(memoryview(reply), RunResponse.OUTPUTS_FIELD_NUMBER)
-    payloads: Payloads = []
-    for output in outputs:
-        head, data = _wire.split(output, Tensor.DATA_FIELD_NUMBER)
-        payloads.append((Tensor.FromString(head), data[-1] if data else b""))
-    return RunResponse.FromString(rest), payloads
+_OUTPUTS, _DATA = RunResponse.OUTPUTS_FIELD_NUMBER, Tensor.DATA_FIELD_NUMBER
 
 
-def _output(tensor: Tensor, data: bytes | memoryview, out: NDArray[Any] | None) -> Output:
-    dtype, shape = DTYPES_BY_NUMBER[tensor.dtype], tensor.shape[:]
-    if out is None:
-        # gRPC's bytes are read-only and unaligned, so the result needs memory of its own.
-        out = np.ndarray(shape, dtype, data).copy()
-    elif out.dtype != dtype or list(out.shape) != shape:
-        raise invalid(
-            f'out["{tensor.name}"] is {out.dtype}{list(out.shape)}, '
-            f"but the result is {dtype}{shape}"
-        )
-    elif not tensor.HasField("shared"):
-        out[...] = np.ndarray(shape, dtype, data)
-    if tensor.HasField("quantization"):
-        return Quantized(out, tensor.quantization.scale, tensor.quantization.zero_point)
-    return out
+class _Head(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    quantization: Quantization
+    shared: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_head(message: bytes) -> _Head:
+    tensor = Tensor.FromString(message)
+    quantization = (tensor.quantization.scale, tensor.quantization.zero_point)
+    return _Head(
+        tensor.name,
+        DTYPES_BY_NUMBER[tensor.dtype],
+        tuple(tensor.shape),
+        quantization if tensor.HasField("quantization") else None,
+        tensor.HasField("shared"),
+    )
+
+
+def split_reply(reply: bytes) -> tuple[bytes, list[_wire.Span]]:
+    """The RunResponse without its outputs, and where those are."""
+    return _wire.split(reply, 0, len(reply), _OUTPUTS)
+
+
+def read_outputs(reply: bytes, spans: list[_wire.Span], out: Destinations) -> dict[str, Output]:
+    outputs = {}
+    for span in spans:
+        head, data = _wire.split(reply, *span, _DATA)
+        name, dtype, shape, quantization, shared = _read_head(head)
+        start = data[-1][0] if data else 0
+        if not out or (array := out.get(name)) is None:
+            # gRPC's bytes are read-only and unaligned, so the result needs memory of its own.
+            array = np.ndarray(shape, dtype, reply, start).copy()
+        elif array.dtype != dtype or array.shape != shape:
+            raise invalid(
+                f'out["{name}"] is {array.dtype}{list(array.shape)}, '
+                f"but the result is {dtype}{list(shape)}"
+            )
+        elif not shared:
+            array[...] = np.ndarray(shape, dtype, reply, start)
+        outputs[name] = Quantized(array, *quantization) if quantization else array
+    if out and (unknown := out.keys() - outputs.keys()):
+        raise invalid(f"out names {sorted(unknown)}, which are not outputs")
+    return outputs
 
 
 class Result:
@@ -52,23 +71,21 @@ class Result:
 
     __slots__ = ("_message", "_outputs", "error")
 
-    def __init__(
-        self, message: RunResponse, payloads: Payloads, out: Mapping[str, NDArray[Any]] | None
-    ) -> None:
-        self._message = message
+    def __init__(self, reply: bytes, out_for: Callable[[str], Destinations]) -> None:
+        """`out_for` gives the `out` of the request with an id."""
+        rest, spans = split_reply(reply)
+        self._message = message = RunResponse.FromString(rest)
         self._outputs: dict[str, Output] = {}
         self.error: Error | None = None
         """Why the request failed. Only a stream gives such a result; a call raises."""
+        out = out_for(message.id)
+        if not spans:
+            self.error = from_number(message.error.code, message.error.message)
+            return
         try:
-            for tensor, data in payloads:
-                name = tensor.name
-                self._outputs[name] = _output(tensor, data, out.get(name) if out else None)
+            self._outputs = read_outputs(reply, spans, out)
         except Error as error:
             self.error = error
-        if not payloads:
-            self.error = from_number(message.error.code, message.error.message)
-        elif out and not self.error and (unknown := out.keys() - self._outputs.keys()):
-            self.error = invalid(f"out names {sorted(unknown)}, which are not outputs")
 
     @property
     def outputs(self) -> dict[str, Output]:

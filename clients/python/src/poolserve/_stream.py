@@ -1,23 +1,20 @@
 """The bookkeeping of one RunStream call, for both clients."""
 
 import itertools
-from collections.abc import Mapping
 from typing import Any
-
-from numpy.typing import NDArray
 
 from poolserve._core import Core
 from poolserve._errors import invalid
 from poolserve._messages import encode_task
 from poolserve._request import Encoder, Request
-from poolserve._result import Result, parse
+from poolserve._result import Destinations, Result
 
 
 class Stream:
     def __init__(self, core: Core, first: Request, address: str | None) -> None:
         self._core = core
         self._positions = itertools.count()
-        self._unanswered: dict[str, Mapping[str, NDArray[Any]] | None] = {}
+        self._unanswered: dict[str, Destinations] = {}
         request = self._encoder(first)
         self._replica = core.route(address or request.address)[0]
         self.first = self._checked(request)
@@ -32,8 +29,7 @@ class Stream:
         return self._checked(self._encoder(request))
 
     def decode(self, reply: bytes) -> Result:
-        message, payloads = parse(reply)
-        return Result(message, payloads, self._unanswered.pop(message.id, None))
+        return Result(reply, lambda request_id: self._unanswered.pop(request_id, None))
 
     def _encoder(self, request: Request) -> Encoder:
         position = next(self._positions)
@@ -41,7 +37,7 @@ class Stream:
         if request_id in self._unanswered:
             raise invalid(f'two unanswered requests on the stream have the id "{request_id}"')
         self._unanswered[request_id] = request.out
-        task = encode_task(request.pipelines, request.device, request.policy)
+        task = encode_task(request.pipelines, request.inputs, request.device, request.policy)
         return Encoder(task, request.inputs, request.out, request_id, self._core.regions)
 
     def _checked(self, request: Encoder) -> bytes:

@@ -41,6 +41,7 @@ class Resident:
 
     handle: str = field(repr=False)
     address: str
+    shape: tuple[int, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

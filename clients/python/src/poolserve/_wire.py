@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_DELIMITED = 2
+_FIXED_SIZES = {1: 8, 5: 4}  # By wire type. The only other one is the varint.
+
+Span = tuple[int, int]
 
 
 def _varint(value: int) -> bytes:
@@ -21,7 +24,7 @@ def _varint(value: int) -> bytes:
     return bytes(encoded)
 
 
-def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
+def _read_varint(message: bytes, position: int) -> tuple[int, int]:
     value = shift = 0
     while True:
         byte = message[position]
@@ -41,25 +44,41 @@ def field(number: int, value: bytes) -> bytes:
     return field_head(number, len(value)) + value
 
 
-def split(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
-    """The message without its length-delimited fields `number`, and views of their values."""
-    rest, values, position = [], [], 0
-    while position < len(message):
-        start = position
-        tag, position = _read_varint(message, position)
+def split(message: bytes, position: int, end: int, number: int) -> tuple[bytes, list[Span]]:
+    """message[position:end] without its length-delimited fields `number`, and their values' places.
+
+    Most tags and sizes take one byte, and are read without a call.
+    """
+    rest, values, kept_from = b"", [], position
+    while position < end:
+        start, tag = position, message[position]
+        position += 1
+        if tag > 0x7F:
+            tag, position = _read_varint(message, start)
         kind = tag & 7
-        if kind == _VARINT:
-            size, position = 0, _read_varint(message, position)[1]
-        elif kind == _DELIMITED:
-            size, position = _read_varint(message, position)
-        else:
-            size = {_FIXED64: 8, _FIXED32: 4}[kind]
-        position += size
-        if tag == number << 3 | _DELIMITED:
-            values.append(message[position - size : position])
-        else:
-            rest.append(message[start:position])
-    return b"".join(rest), values
+        if kind in _FIXED_SIZES:
+            position += _FIXED_SIZES[kind]
+            continue
+        size = message[position]
+        position += 1
+        if size > 0x7F:
+            size, position = _read_varint(message, position - 1)
+        if kind == _DELIMITED:
+            position += size
+            if tag >> 3 == number:
+                rest += message[kept_from:start]
+                values.append((position - size, position))
+                kept_from = position
+    return rest + message[kept_from:end], values
+
+
+def keep_large_buffers() -> None:
+    """Spares each message of some megabytes its page faults, which cost more than sending it does.
+
+    glibc gives large blocks back to the system at once, unless it has seen a larger one freed. This
+    is about the largest that it heeds, and is never touched.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def dense(array: NDArray[Any]) -> Any:

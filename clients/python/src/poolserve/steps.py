@@ -1,9 +1,8 @@
 """Builders for steps. Each gives a plain dict; `options` are step options, such as mask="name"."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from poolserve._errors import invalid
 
@@ -36,7 +35,7 @@ def spatial_axes(layout: str) -> list[int]:
 
 
 def _is_one(value: object) -> bool:
-    return isinstance(value, int | np.integer)
+    return isinstance(value, numbers.Number)
 
 
 def _pooled_axes(lengths: Any, layout: str | None) -> list[int]:
@@ -73,6 +72,8 @@ def pool(
     window["dilations"] = _each(dilation, axes)
     if not isinstance(padding, str):
         pairs = [(pad, pad) if _is_one(pad) else pad for pad in _each(padding, axes)]
+        if len(pairs) != len(axes):
+            raise invalid(f"padding is {padding}; give one entry for each of {len(axes)} axes")
         pads = [begin for begin, _ in pairs] + [end for _, end in pairs]
         if any(pads):
             window["pads"] = pads
