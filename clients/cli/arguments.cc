@@ -1,6 +1,7 @@
 #include "clients/cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <iostream>
 #include <map>
 
 #include "absl/strings/str_cat.h"
@@ -82,7 +83,7 @@ class Parser {
   }
 
   void AddAxes(CLI::App& command, const char* help) {
-    CLI::Option* axes = AddList(command, "--axes", step_.axes, help);
+    CLI::Option* axes = AddList(command, "--axes,--axis", step_.axes, help);
     command
         .add_option_function<std::string>(
             "--layout", [this](const std::string& name) { step_.axes = SpatialAxes().at(name); },
@@ -142,10 +143,12 @@ class Parser {
   poolctl pool max --kernel 3 --stride 2 --pad 1 in.npy -o out.npy
   poolctl pool mean --output-size 7 --layout NHWC in.npy -o out.npy
   poolctl pool std --kernel 30 --stride 1 --axes 0 series.npy)");
-    AddList(pool, "--kernel", step_.kernel, "The window. In each list, one number serves all axes");
+    AddList(pool, "-k,--kernel", step_.kernel,
+            "The window. One number serves all axes, here and below");
     AddList(pool, "--stride,--strides", step_.strides, "Default: the kernel");
     AddList(pool, "--dilation,--dilations", step_.dilations, "Default: 1");
-    AddList(pool, "--pad,--pads", step_.pads, "One for each axis, or all begins then all ends");
+    AddList(pool, "--pad,--pads,--padding", step_.pads,
+            "One for each axis, or all begins then all ends");
     pool.add_option("--auto-pad", step_.auto_pad, "same_upper or same_lower");
     pool.add_flag("--ceil-mode", step_.ceil_mode, "Round output lengths up");
     pool.add_flag("--count-include-pad", step_.count_include_pad, "A mean counts the padding");
@@ -182,8 +185,8 @@ class Parser {
                                            : ", handle:HANDLE or a type such as float32:8,768"));
     CLI::Option* model = command.add_option("--model", arguments_.model, "A model's name");
     command
-        .add_option("--steps", arguments_.steps_file,
-                    R"(A JSON file: a list of steps, or {"pipelines": [...]})")
+        .add_option("--steps", arguments_.steps,
+                    R"(JSON, or a file of it: a list of steps, or {"pipelines": [...]})")
         ->excludes(model);
     AddQuantization(command);
     return command;
@@ -248,7 +251,15 @@ std::variant<Arguments, int> ParseArguments(int argc, const char* const* argv) {
   try {
     parser.app().parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return parser.app().exit(error) == 0 ? 0 : kUsageError;
+    const CLI::App& app = parser.app();
+    if (error.get_name() != "RequiredError" || !app.get_subcommands().empty()) {
+      return app.exit(error) == 0 ? 0 : kUsageError;
+    }
+    std::cerr << app.help();
+    if (const auto words = app.remaining(); !words.empty()) {
+      std::cerr << "poolctl: there is no command \"" << words.front() << "\"\n";
+    }
+    return kUsageError;
   }
   return arguments;
 }

@@ -92,7 +92,7 @@ struct Arguments {
   int32_t zero_point = 0;
   std::string output;
   std::string model;
-  std::string steps_file;
+  std::string steps;  // JSON, or the name of a file of it.
   double lifetime_seconds = 0;
   StepArguments step;
   BenchArguments bench;

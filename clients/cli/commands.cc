@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <iostream>
+#include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
@@ -48,6 +49,29 @@ client::UploadProgress ShowUpload(ProgressBar& bar) {
   };
 }
 
+bool IsJson(const std::string& steps) {
+  std::error_code ignored;
+  return (steps.starts_with('[') || steps.starts_with('{')) &&
+         !std::filesystem::exists(steps, ignored);
+}
+
+// mask=mask.npy beside steps that name no mask would otherwise go unnoticed.
+void WarnOfUnused(const std::vector<Input>& inputs, const v1::RunRequest& request) {
+  if (request.pipelines().empty()) return;
+  std::set<std::string> used = {"x"};
+  for (const v1::Pipeline& pipeline : request.pipelines()) {
+    for (const v1::Step& step : pipeline.steps()) {
+      const v1::Segment& segment = step.segment();
+      used.insert(
+          {step.mask(), step.weights(), segment.offsets(), segment.spans(), segment.indices()});
+    }
+  }
+  for (const Input& input : inputs) {
+    if (used.contains(input.name)) continue;
+    std::cerr << "poolctl: warning: no step names the input \"" << input.name << "\"\n";
+  }
+}
+
 absl::Status AddPipelines(const std::string& json, client::Request& request) {
   if (!absl::StrContains(json, "\"pipelines\"")) {
     POOLSERVE_ASSIGN_OR_RETURN(v1::Pipeline pipeline, ParseSteps(json));
@@ -81,12 +105,15 @@ absl::StatusOr<client::Request> MakeRequest(const Arguments& arguments,
     request.AddPipeline(std::move(pipeline));
   } else if (!arguments.model.empty()) {
     request.message().set_model(arguments.model);
-  } else if (!arguments.steps_file.empty()) {
-    POOLSERVE_ASSIGN_OR_RETURN(const std::string json, ReadFile(arguments.steps_file));
-    POOLSERVE_RETURN_IF_ERROR(InContext(arguments.steps_file, AddPipelines(json, request)));
+  } else if (IsJson(arguments.steps)) {
+    POOLSERVE_RETURN_IF_ERROR(InContext("--steps", AddPipelines(arguments.steps, request)));
+  } else if (!arguments.steps.empty()) {
+    POOLSERVE_ASSIGN_OR_RETURN(const std::string json, ReadFile(arguments.steps));
+    POOLSERVE_RETURN_IF_ERROR(InContext(arguments.steps, AddPipelines(json, request)));
   } else {
     return absl::InvalidArgumentError("say what to compute, with --model NAME or --steps FILE");
   }
+  WarnOfUnused(inputs, request.message());
   return request;
 }
 

@@ -201,6 +201,19 @@ def test_errors_say_what_to_do(poolctl, line, status, advice):
     assert advice in poolctl(line, status)
 
 
+def test_an_unknown_command_gives_the_help(poolctl):
+    text = poolctl("redcue max x.npy", status=2)
+    assert "Reduce whole axes" in text
+    assert 'no command "redcue"' in text
+
+
+def test_an_input_that_no_step_names_gives_a_warning(poolctl):
+    line = 'run --steps [{"fn":"max","reduce":{},"mask":"m"}] x.npy m=x.npy forgotten=x.npy'
+    assert poolctl(line, stderr=subprocess.STDOUT).startswith(
+        'poolctl: warning: no step names the input "forgotten"\ny float32[]'
+    )
+
+
 def test_no_server(poolctl):
     assert "--local" in poolctl(f"reduce max x.npy -s {free_address()}", status=1)
 
