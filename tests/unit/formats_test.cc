@@ -133,11 +133,20 @@ TEST(Json, TakesStepsAsPeopleSaveThem) {
         R"( {"fn": "SUM_SQRT_N", "reduce": {}, "skip_nan": true})"}) {
     EXPECT_EQ(ParseSteps(json)->DebugString(), expected);
   }
-  EXPECT_THAT(ParseSteps(R"([{"pool": {"kernal": [2]}}])").status().ToString(),
-              HasSubstr("kernal"));
-  EXPECT_THAT(ParseSteps(R"([{"fn": "median"}])").status().ToString(), HasSubstr("median"));
-  EXPECT_THAT(ParseSteps("\xFF\xFE[\0]\0"s).status().ToString(), HasSubstr("UTF-16"));
-  EXPECT_FALSE(ParseSteps("").ok());
+}
+
+TEST(Json, SaysWhatWouldBeRight) {
+  for (const auto& [json, advice] : std::vector<std::pair<std::string, std::string>>{
+           {R"([{"pool": {"kernal": [2]}}])", R"(steps[0].pool.kernal"; those there are kernel, )"},
+           {R"({"fn": "median"})", R"(fn is "median"; it must be one of max, min, )"},
+           {R"({"pool": {"kernel": 2}})", "pool.kernel must be a list"},
+           {R"({"pool": {"pads": [[1, 1], [0, 0]]}})", "pool.pads[0] must not be a list"},
+           {R"({"fill": NaN})", "in quotes"},
+           {"\xFF\xFE[\0]\0"s, "UTF-8"},
+           {"", "list of steps"},
+       }) {
+    EXPECT_THAT(ParseSteps(json).status().ToString(), HasSubstr(advice));
+  }
 }
 
 std::string Npy(const std::string& header, const std::string& data, char version = 1) {
