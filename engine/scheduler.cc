@@ -116,6 +116,7 @@ absl::Status Scheduler::Admit(const Task& task) {
     return absl::UnavailableError("the queue holds too much work; try again shortly");
   }
   ++load_.tasks;
+  tiny_tasks_ += task.tiny ? 1 : 0;
   load_.bytes += task.bytes;
   return absl::OkStatus();
 }
@@ -213,8 +214,10 @@ bool Scheduler::TakeTurn(Batch& batch, Lock& lock) {
   if (batch.tiles == 0 && !Advance(batch, lock)) return false;
   if (++batch.workers > 1) batch.shared = true;
   const uint64_t arrivals_seen = arrivals_.load(std::memory_order_relaxed);
+  // The oldest's turn keeps tiny tasks waiting for one tile only.
+  const int most = tiny_tasks_ > 0 && !batch.tickets[0].task->tiny ? 1 : kTilesPerTurn;
   lock.unlock();
-  RunTiles(batch, arrivals_seen);
+  RunTiles(batch, most, arrivals_seen);
   // Other threads hold the lock only briefly, and sleeping for it would cost more than a tile.
   if (!lock.try_lock() && !SpinUntil([&] { return lock.try_lock(); })) lock.lock();
   return --batch.workers > 0 || batch.HasTiles() || Advance(batch, lock);
@@ -245,8 +248,8 @@ bool Scheduler::Advance(Batch& batch, Lock& lock) {
   return true;
 }
 
-void Scheduler::RunTiles(Batch& batch, uint64_t arrivals_seen) {
-  for (int i = 0; i < kTilesPerTurn; ++i) {
+void Scheduler::RunTiles(Batch& batch, int most, uint64_t arrivals_seen) {
+  for (int i = 0; i < most; ++i) {
     const int64_t tile = batch.next_tile.fetch_add(1, std::memory_order_relaxed);
     if (tile >= batch.tiles) return;
     if (FailExpired(batch)) {
@@ -288,6 +291,7 @@ void Scheduler::Retire(Batch& batch, Lock& lock) {
   lock.lock();
   for (const Ticket& ticket : tickets) {
     --load_.tasks;
+    tiny_tasks_ -= ticket.task->tiny ? 1 : 0;
     load_.bytes -= ticket.task->bytes;
   }
   const Clock::time_point started = batch.started;

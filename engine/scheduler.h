@@ -96,7 +96,7 @@ class Scheduler {
   // Each of these two lets go of the lock meanwhile, and returns whether the batch still exists.
   bool TakeTurn(Batch& batch, Lock& lock);
   bool Advance(Batch& batch, Lock& lock);
-  void RunTiles(Batch& batch, uint64_t arrivals_seen);
+  void RunTiles(Batch& batch, int most, uint64_t arrivals_seen);
   bool FailExpired(Batch& batch) const;
   void Retire(Batch& batch, Lock& lock);
   void WakeWorkers(int64_t wanted);
@@ -109,6 +109,7 @@ class Scheduler {
   std::vector<Ticket> waiting_;  // Oldest first.
   std::vector<std::unique_ptr<Batch>> running_;
   Load load_;
+  int64_t tiny_tasks_ = 0;
   int busy_ = 0;      // Threads that hold a worker's place.
   int spinning_ = 0;  // Idle workers that need no waking.
   uint64_t tickets_issued_ = 0;
