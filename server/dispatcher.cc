@@ -8,12 +8,8 @@
 namespace poolserve::server {
 
 Dispatcher::Dispatcher(State& state, const Methods& methods, bool offers_shared_memory,
-                       grpc::AsyncGenericService& service,
-                       std::unique_ptr<grpc::ServerCompletionQueue> queue)
-    : state_(state),
-      offers_shared_memory_(offers_shared_memory),
-      service_(service),
-      loop_(std::move(queue)) {
+                       grpc::AsyncGenericService& service, EventLoop& loop)
+    : state_(state), offers_shared_memory_(offers_shared_memory), service_(service), loop_(loop) {
   for (const auto& [path, method] : methods) {
     routes_[path] = {&method, &state.metrics.ForMethod(path)};
   }

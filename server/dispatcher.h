@@ -1,4 +1,5 @@
-// The calls of one event loop: accepts them, and lets them read as memory allows.
+// The calls of one gRPC server on one event loop: accepts them, and lets them read as memory
+// allows.
 
 #ifndef POOLSERVE_SERVER_DISPATCHER_H_
 #define POOLSERVE_SERVER_DISPATCHER_H_
@@ -27,8 +28,7 @@ class Dispatcher {
  public:
   // The server that `service` is registered with must have started. `methods` must outlive this.
   Dispatcher(State& state, const Methods& methods, bool offers_shared_memory,
-             grpc::AsyncGenericService& service,
-             std::unique_ptr<grpc::ServerCompletionQueue> queue);
+             grpc::AsyncGenericService& service, EventLoop& loop);
 
   // Tells health watchers that the server is no longer ready.
   void NotifyWatchers();
@@ -57,12 +57,12 @@ class Dispatcher {
   State& state_;
   const bool offers_shared_memory_;
   grpc::AsyncGenericService& service_;
+  EventLoop& loop_;
   absl::flat_hash_map<std::string, Route> routes_;
   std::list<GrpcCall*> calls_;
   std::deque<GrpcCall*> waiting_;
   Clock::time_point next_sweep_;
   std::atomic<int64_t> live_calls_ = 0;  // Includes those still waiting for a client.
-  EventLoop loop_;
 };
 
 }  // namespace poolserve::server

@@ -1,5 +1,6 @@
 #include "server/event_loop.h"
 
+#include <grpcpp/server_builder.h>
 #include <pthread.h>
 
 #include <utility>
@@ -14,8 +15,8 @@ void RunAll(std::vector<EventLoop::Task>& tasks) {
 
 }  // namespace
 
-EventLoop::EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue)
-    : queue_(std::move(queue)), thread_([this] { Run(); }) {}
+EventLoop::EventLoop()
+    : queue_(grpc::ServerBuilder().AddCompletionQueue()), thread_([this] { Run(); }) {}
 
 EventLoop::~EventLoop() {
   Post([this] { stopping_ = true; });

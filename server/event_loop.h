@@ -22,7 +22,7 @@ class EventLoop {
   // What each tag on the queue points to.
   using Event = absl::AnyInvocable<void(bool ok)>;
 
-  explicit EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue);
+  EventLoop();
   // No operation may be pending, nor any thread about to Post.
   ~EventLoop();
 

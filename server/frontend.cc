@@ -50,9 +50,27 @@ void Configure(const ServerOptions& options, grpc::ServerBuilder& builder) {
   }
 }
 
+// A builder cannot take another's queues, but a server can until it starts. Not thread-safe.
+std::unique_ptr<grpc::Server> StartOn(std::span<EventLoop> loops, grpc::ServerBuilder& builder) {
+  struct Hook : grpc::Server::GlobalCallbacks {
+    Hook() { grpc::Server::SetGlobalCallbacks(this); }
+    void PreSynchronousRequest(grpc::ServerContext* /*context*/) override {}
+    void PostSynchronousRequest(grpc::ServerContext* /*context*/) override {}
+    void PreServerStart(grpc::Server* server) override {
+      for (EventLoop& loop : loops) {
+        grpc_server_register_completion_queue(server->c_server(), loop.queue()->cq(), nullptr);
+      }
+    }
+    std::span<EventLoop> loops;
+  };
+  static Hook* const hook = new Hook;
+  hook->loops = loops;
+  return builder.BuildAndStart();
+}
+
 }  // namespace
 
-Frontend::Frontend(State& state, Options options)
+Frontend::Frontend(State& state, Options options, std::span<EventLoop> loops)
     : options_(std::move(options)), service_(std::make_unique<grpc::AsyncGenericService>()) {
   using grpc::experimental::ExternalConnectionAcceptor;
   grpc::ServerBuilder builder;
@@ -62,13 +80,12 @@ Frontend::Frontend(State& state, Options options)
       builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
           options_.credentials);
-  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(options_.threads);
-  for (auto& queue : queues) queue = builder.AddCompletionQueue();
-  server_ = builder.BuildAndStart();
+  unused_queue_ = builder.AddCompletionQueue();
+  server_ = StartOn(loops, builder);
 
-  for (auto& queue : queues) {
+  for (EventLoop& loop : loops) {
     dispatchers_.push_back(std::make_unique<Dispatcher>(
-        state, options_.methods, options_.offers_shared_memory, *service_, std::move(queue)));
+        state, options_.methods, options_.offers_shared_memory, *service_, loop));
   }
   for (const auto& listener : options_.listeners) {
     listener->Start(state.options.limits.max_connections, [acceptor](int socket, int connection) {

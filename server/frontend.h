@@ -1,10 +1,10 @@
-// One gRPC server: some listeners that offer the same methods, and the threads that serve them.
+// One gRPC server: some listeners that offer the same methods to the same callers.
 
 #ifndef POOLSERVE_SERVER_FRONTEND_H_
 #define POOLSERVE_SERVER_FRONTEND_H_
 
 #include <memory>
-#include <string>
+#include <span>
 #include <vector>
 
 #include "server/dispatcher.h"
@@ -22,12 +22,13 @@ class Frontend {
     std::vector<std::unique_ptr<Listener>> listeners;
     std::shared_ptr<grpc::ServerCredentials> credentials;
     Methods methods;
-    int threads = 1;
     bool offers_shared_memory = false;
   };
 
-  Frontend(State& state, Options options);
-  // Shutdown must have returned, and the engine's threads have ended.
+  // All frontends share the loops: gRPC has one set of sockets for the process, and threads that
+  // take turns to poll it pay for each turn.
+  Frontend(State& state, Options options, std::span<EventLoop> loops);
+  // Shutdown must have returned, and the engine's threads and the loops have ended.
   ~Frontend();
 
   const std::vector<std::unique_ptr<Listener>>& listeners() const { return options_.listeners; }
@@ -40,6 +41,7 @@ class Frontend {
   Options options_;
   std::unique_ptr<grpc::AsyncGenericService> service_;
   std::vector<std::unique_ptr<Dispatcher>> dispatchers_;
+  std::unique_ptr<grpc::ServerCompletionQueue> unused_queue_;  // A builder insists on its own.
   std::unique_ptr<grpc::Server> server_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <string>
 
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status_macros.h"
@@ -27,13 +28,18 @@ void TuneProcess() {
   // Debian builds Abseil with this check on, and gRPC takes its locks many times for each call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR == 83
-  // Has our own threads poll the sockets, as in 1.51, which spares each event a change of thread.
-  // These names come and go between releases.
-  setenv("GRPC_EXPERIMENTS",
-         "-event_engine_listener,-event_engine_client,-event_engine_for_all_other_endpoints",
-         /*overwrite=*/0);
-#endif
+  // These names come and go, so they are given only to the releases that they were measured on.
+  // The first two wake us once for each frame of a large message, and not for each packet. The rest
+  // have our own threads poll the sockets, as in 1.51, which spares each event a change of thread.
+  std::string experiments = "tcp_frame_size_tuning,tcp_rcv_lowat";
+  constexpr int kGrpcRelease = 100 * GRPC_CPP_VERSION_MAJOR + GRPC_CPP_VERSION_MINOR;
+  if (kGrpcRelease == 183) {
+    experiments +=
+        ",-event_engine_listener,-event_engine_client,-event_engine_for_all_other_endpoints";
+  }
+  if (kGrpcRelease == 151 || kGrpcRelease == 183) {
+    setenv("GRPC_EXPERIMENTS", experiments.c_str(), /*overwrite=*/0);
+  }
 
   // Connections and regions each hold a descriptor, and have limits of their own.
   rlimit files{};

@@ -27,7 +27,9 @@ class Server {
  public:
   Server(const ServerOptions& options, Models models,
          std::vector<std::unique_ptr<Backend>> backends, const sigset_t& stop_signals)
-      : state_(options, std::move(models), std::move(backends)), stop_signals_(stop_signals) {}
+      : state_(options, std::move(models), std::move(backends)),
+        stop_signals_(stop_signals),
+        loops_(options.io_threads) {}
 
   ~Server() {
     state_.metrics.StopListening();
@@ -46,10 +48,9 @@ class Server {
     AddNativeService(state_, all);
     AddInferenceService(state_, all);
 
+    POOLSERVE_RETURN_IF_ERROR(AddFrontend("listen", options.listen, {{}, credentials, all}));
     POOLSERVE_RETURN_IF_ERROR(
-        AddFrontend("listen", options.listen, {{}, credentials, all, options.io_threads}));
-    POOLSERVE_RETURN_IF_ERROR(AddFrontend("shm-listen", options.shm_listen,
-                                          {{}, credentials, all, options.io_threads, true}));
+        AddFrontend("shm-listen", options.shm_listen, {{}, credentials, all, true}));
     if (!options.health_listen.empty()) {
       POOLSERVE_RETURN_IF_ERROR(AddFrontend("health-listen", {options.health_listen},
                                             {{}, grpc::InsecureServerCredentials(), health}));
@@ -105,7 +106,7 @@ class Server {
       listeners_.push_back(listener->get());
       options.listeners.push_back(*std::move(listener));
     }
-    frontends_.push_back(std::make_unique<Frontend>(state_, std::move(options)));
+    frontends_.push_back(std::make_unique<Frontend>(state_, std::move(options), loops_));
     return absl::OkStatus();
   }
 
@@ -156,6 +157,7 @@ class Server {
   State state_;
   const sigset_t stop_signals_;
   std::vector<std::unique_ptr<Frontend>> frontends_;
+  std::vector<EventLoop> loops_;  // They end first, since their tasks use the frontends.
   std::vector<Listener*> listeners_;
   Clock::time_point next_chores_;
   absl::Status last_token_status_;

@@ -221,13 +221,22 @@ void MeasureFairness(const ServerProcess& server) {
   std::jthread busy([&] {
     OrDie(GenerateLoad(server.Connect(), large, {4, 0, false, {}, duration + Seconds(0.5)}));
   });
-  const auto small =
-      OrDie(GenerateLoad(client, InlineRequest("small"), {16, 500, false, Seconds(0.3), duration}));
-  OrDie(small.first_failure);
+  // A second generator would spin on the core that the first needs. So this thread sleeps, and
+  // counts from when each request was due.
+  const Request small = InlineRequest("small");
+  std::vector<Seconds> times;
+  const auto start = std::chrono::steady_clock::now() + Seconds(0.3);
+  for (auto due = start; due < start + duration; due += Seconds(0.002)) {
+    std::this_thread::sleep_until(due);
+    OrDie(client.Run(small));
+    times.push_back(std::chrono::steady_clock::now() - due);
+  }
+  std::ranges::sort(times);
   absl::PrintF(
       "\nfairness: beside requests of %.0f ms, 4 KB requests take %.2f ms (p50) and %.2f ms "
       "(p99)\n",
-      1e3 * large_seconds, 1e3 * small.p50.count(), 1e3 * small.p99.count());
+      1e3 * large_seconds, 1e3 * times[times.size() / 2].count(),
+      1e3 * times[times.size() * 99 / 100].count());
 }
 
 void Run(const std::filesystem::path& bin) {
