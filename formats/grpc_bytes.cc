@@ -21,7 +21,8 @@ ReceivedBytes::ReceivedBytes(grpc::ByteBuffer& buffer) {
 }
 
 void MessageWriter::Add(const google::protobuf::MessageLite& fields) {
-  fields.AppendToString(&text_);
+  // It fails only past 2 GiB, which nothing but a tensor comes near.
+  static_cast<void>(fields.AppendToString(&text_));
 }
 
 void MessageWriter::AddBytes(int number, std::span<const ByteRange> ranges,

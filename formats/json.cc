@@ -53,7 +53,8 @@ absl::Status CheckValue(const std::string& place, const Value& value,
 }
 
 // Protobuf's parser does not say which names would be right. It also takes one value for a list of
-// one, so that a kernel of 2 would quietly pool a single axis.
+// one, so that a kernel of 2 would quietly pool a single axis; and it flattens lists and drops
+// nulls.
 absl::Status CheckFields(const std::string& prefix, const Struct& object, const Descriptor& type) {
   for (const auto& [name, value] : object.fields()) {
     const FieldDescriptor* field = type.FindFieldByName(name);
@@ -73,7 +74,10 @@ absl::Status CheckFields(const std::string& prefix, const Struct& object, const 
     for (int i = 0; i < value.list_value().values_size(); ++i) {
       const std::string place = absl::StrCat(prefix, name, "[", i, "]");
       const Value& entry = value.list_value().values(i);
-      if (entry.has_list_value()) return absl::InvalidArgumentError(place + " must not be a list");
+      if (entry.has_list_value() || entry.has_null_value()) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            place, " must not be null or a list", name == "shape" ? "; -1 is a free length" : ""));
+      }
       POOLSERVE_RETURN_IF_ERROR(CheckValue(place, entry, *field));
     }
   }

@@ -156,7 +156,7 @@ class RowLister {
 }  // namespace
 
 absl::Status CheckListsRows(const CpuKernel& kernel) {
-  const auto decline = absl::FailedPreconditionError;
+  const auto decline = [](const char* why) { return absl::FailedPreconditionError(why); };
   const Op& op = kernel.op();
   const Recipe& recipe = kernel.recipe();
   if (op.axes.size() != 3 || !op.axes[2].IsKept() || op.axes[2].index_stride != 0) {
