@@ -1,5 +1,7 @@
 #include "kernels/core/buffer_pool.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -20,6 +22,17 @@ int SizeClass(int64_t bytes) {
   int size_class = 4 * (static_cast<int>(std::bit_width(whole)) - 1);
   while (Capacity(size_class) < bytes) ++size_class;
   return size_class;
+}
+
+// Large tensors get huge pages, which spare most of their page faults and TLB misses.
+std::byte* Allocate(int64_t capacity) {
+  constexpr int64_t kHugePage = 2 << 20;
+  void* data = nullptr;
+  if (posix_memalign(&data, capacity < kHugePage ? kAlignment : kHugePage, capacity) != 0) {
+    return nullptr;
+  }
+  if (capacity >= kHugePage) madvise(data, capacity, MADV_HUGEPAGE);
+  return static_cast<std::byte*>(data);
 }
 
 }  // namespace
@@ -43,7 +56,7 @@ absl::StatusOr<Buffer> BufferPool::Take(int64_t bytes) {
     buffers.pop_back();
     stats_.idle_bytes -= capacity;
   } else {
-    data = static_cast<std::byte*>(std::aligned_alloc(kAlignment, capacity));
+    data = Allocate(capacity);
     if (data == nullptr) {
       return absl::UnavailableError(absl::StrCat("no memory for a buffer of ", bytes, " bytes"));
     }

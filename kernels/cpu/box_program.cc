@@ -45,14 +45,13 @@ std::vector<double> TabulateCounts(const Box& box, int64_t Band::*count) {
 }
 
 std::vector<double> TabulateOrigins(const CpuKernel& kernel, const Box& box) {
-  uint32_t ladder_axes = 0;
+  uint32_t padded_axes = 0;
   for (const Pass& pass : kernel.passes(0)) {
-    if (pass.method == Pass::Method::kLadder) ladder_axes |= pass.axes;
+    if (pass.RanksPadding()) padded_axes |= 1U << pass.LastAxis();
   }
   const auto value_of = [&](size_t axis, const Band& band, int64_t in_band, int64_t in_box) {
     const Axis& a = kernel.op().axes[axis];
-    // A ladder counts from where the window starts, and the other passes from its first real tap.
-    const int64_t position = (ladder_axes >> axis & 1) != 0
+    const int64_t position = (padded_axes >> axis & 1) != 0
                                  ? box.sides[axis].window_start + in_box * a.stride
                                  : band.first + in_band * a.stride;
     return static_cast<double>(position) *

@@ -28,9 +28,9 @@ Prepared PreparePasses(const Op& op, const SimdTarget& target) {
   auto kernel = std::make_unique<CpuKernel>(op, target, kSchedules);
   absl::InlinedVector<Passes, 3> all;
   for (const Channel& channel : kernel->recipe().channels) {
-    const absl::StatusOr<Passes> passes = choose(kernel->tiling(), channel.first_pass());
+    const absl::StatusOr<Passes> passes = choose(kernel->tiling(), channel);
     if (!passes.ok() && all.empty()) return passes.status();
-    all.push_back(passes.ok() ? *passes : SeparablePasses(kernel->tiling(), channel.first_pass()));
+    all.push_back(passes.ok() ? *passes : SeparablePasses(kernel->tiling(), channel));
   }
   kernel->SetPasses(std::move(all));
   return kernel;
@@ -44,6 +44,7 @@ class CpuBackend : public Backend {
           {name, [prepare, &target](const Op& op) { return prepare(op, target); }});
     };
     add("row_list", PrepareRowList);
+    add("slide_window", PreparePasses<Schedules::kOnePass, SlidePass>);
     add("permute_window", PreparePasses<Schedules::kOnePass, PermutePass>);
     add("direct_window", PreparePasses<Schedules::kOnePass, DirectPass>);
     add("separable", PreparePasses<Schedules::kSeparable, SeparablePasses>);

@@ -51,6 +51,8 @@ struct Loops {
   FoldLoop fold_runs;
   // Folds rows lane by lane, and then short windows along the line by permuting lanes.
   FoldLoop fold_permuted;
+  // The same for common windows, by sliding registers. Null unless pooling layers use these loops.
+  FoldLoop fold_slid;
   // Turns each of `count` elements into a state, or into the identity where `use` is 0. Reads and
   // writes whole vectors.
   void (*lift)(const Operands&, const uint8_t* use, int64_t count);

@@ -14,6 +14,8 @@ constexpr int64_t kMostDirectTaps = 64;
 constexpr int64_t kMostPermutedTaps = 32;
 // Absorbing is limited to 32 elements.
 constexpr int64_t kMostPermutedRows = 16;
+// Its tables stay in L1.
+constexpr int64_t kLongestCentredLine = 2048;
 // In vector operations.
 constexpr double kRowOverhead = 2;
 constexpr double kStripOverhead = 8;
@@ -39,11 +41,13 @@ class CostModel {
   }
   void MarkFolded(size_t axis) { lengths_[axis] = Outputs(axis); }
 
-  Pass Cheapest(size_t axis) const {
+  // `loops` are those that will run the pass.
+  Pass Cheapest(size_t axis, const Loops& loops) const {
     Pass best = Lanes(axis, 1);
     for (const Pass& other : {Runs(axis), Permute(axis, 1, 1), Permute(axis, 1, 2), Ladder(axis)}) {
       if (other.cost < best.cost) best = other;
     }
+    if (loops.fold_slid != nullptr && Slide(axis, 1).cost < best.cost) best = Slide(axis, 1);
     return best;
   }
 
@@ -60,7 +64,7 @@ class CostModel {
         a.stride == 1 ? Vectors((outputs - edges) * inner) * taps : (outputs - edges) * row;
     Pass pass =
         Make(Method::kLanes, axis, interior + edges * (row + kStripOverhead) + kRowOverhead);
-    pass.streams = StreamsFor(Inner(axis) * SizeOf(loops_.input));
+    pass.streams = StreamsFor(loops_, Inner(axis));
     return pass;
   }
 
@@ -78,14 +82,31 @@ class CostModel {
         std::min(Real(loops_.lanes / inner), std::floor(Real(room - reach) / step) + 1);
     const bool joins = rows == 1 && a.IsUnpadded() && a.size == Outputs(axis) * a.stride;
     const double blocks = Real(Outputs(axis)) / windows;
-    // Two vectors take two permutes and a blend below AVX-512.
+    // Only AVX-512 permutes across whole vectors cheaply, and two of them at once.
     const double gather =
-        vectors == 2 && loops_.lanes * SizeOf(loops_.lane) < kMaxVectorBytes ? 2 : 1.2;
+        loops_.lanes * SizeOf(loops_.lane) < kMaxVectorBytes ? 2.5 * Real(vectors) : 1.5;
     Pass pass = Make(Method::kPermute, axis,
                      (joins ? blocks : std::ceil(blocks)) *
                          (Real(vectors * rows) + gather * Real(Taps(axis)) + kStoreCost));
     pass.vectors = vectors;
     return pass;
+  }
+
+  Pass Slide(size_t axis, int64_t rows) const {
+    const Axis& a = axes_[axis];
+    const bool halves = a.stride == 2 && (a.kernel == 2 || a.kernel == 3) && a.pad_before <= a.kernel - 2;
+    const bool centred = a.stride == 1 && (a.kernel == 3 || a.kernel == 5) &&
+                         a.pad_before == a.kernel / 2 && a.outputs == a.size &&
+                         Outputs(axis) == a.size && a.size <= kLongestCentredLine;
+    if (!a.IsWindow() || a.dilation > 1 || !(halves || centred) || Inner(axis) > 1 ||
+        Taps(axis) < a.kernel) {
+      return Make(Method::kSlide, axis, kNever);
+    }
+    const bool joins = centred || (rows == 1 && a.kernel == 2 && a.size == 2 * a.outputs);
+    const double outputs = Real(Outputs(axis));
+    return Make(Method::kSlide, axis,
+                (joins ? outputs / Real(loops_.lanes) : Vectors(outputs)) *
+                    (Real(a.stride * rows) + 1.5 * Real(a.kernel) + kStoreCost));
   }
 
   Pass Runs(size_t axis) const {
@@ -152,8 +173,8 @@ class CostModel {
 
 // `make` gives the pass along the last grouped axis, from the taps on the others.
 template <class MakePass>
-absl::StatusOr<Passes> OnePass(const Tiling& tiling, const Loops& loops, MakePass make) {
-  CostModel model(tiling, loops);
+absl::StatusOr<Passes> OnePass(const Tiling& tiling, const Channel& channel, MakePass make) {
+  CostModel model(tiling, channel.first_pass());
   if (model.grouped().size() < 2) {
     return absl::FailedPreconditionError("the step groups fewer than two axes");
   }
@@ -171,7 +192,7 @@ absl::StatusOr<Passes> OnePass(const Tiling& tiling, const Loops& loops, MakePas
   if (!pass.ok()) return pass.status();
   pass->axes |= axes;
   double separable = 0;
-  for (const Pass& each : SeparablePasses(tiling, loops)) separable += each.cost;
+  for (const Pass& each : SeparablePasses(tiling, channel)) separable += each.cost;
   // One pass also overlaps its reads with its writes, and needs no scratch.
   if (pass->cost > 1.25 * separable) {
     return absl::FailedPreconditionError("a pass for each axis does less work");
@@ -181,34 +202,47 @@ absl::StatusOr<Passes> OnePass(const Tiling& tiling, const Loops& loops, MakePas
 
 }  // namespace
 
-Passes SeparablePasses(const Tiling& tiling, const Loops& loops) {
-  CostModel model(tiling, loops);
+Passes SeparablePasses(const Tiling& tiling, const Channel& channel) {
+  CostModel model(tiling, channel.first_pass());
   PerAxis<size_t> order = model.grouped();
   if (order.empty()) return {Pass{}};
   // Outer axes fold at full width and leave less for the inner ones. Only long runs do better.
   const size_t last = order.back();
-  if (model.Cheapest(last).method == Method::kRuns &&
-      model.Taps(last) * model.Inner(last) >= 4 * loops.lanes) {
+  if (model.Cheapest(last, channel.first_pass()).method == Method::kRuns &&
+      model.Taps(last) * model.Inner(last) >= 4 * channel.merge->lanes) {
     std::rotate(order.begin(), order.end() - 1, order.end());
   }
   Passes passes;
   for (const size_t axis : order) {
-    passes.push_back(model.Cheapest(axis));
+    passes.push_back(model.Cheapest(axis, passes.empty() ? channel.first_pass() : *channel.merge));
     model.MarkFolded(axis);
   }
   return passes;
 }
 
-absl::StatusOr<Passes> DirectPass(const Tiling& tiling, const Loops& loops) {
-  return OnePass(tiling, loops,
+absl::StatusOr<Passes> DirectPass(const Tiling& tiling, const Channel& channel) {
+  return OnePass(tiling, channel,
                  [](const CostModel& model, size_t axis, int64_t rows) -> absl::StatusOr<Pass> {
                    if (rows * model.Taps(axis) <= kMostDirectTaps) return model.Lanes(axis, rows);
                    return absl::FailedPreconditionError("the window has too many taps");
                  });
 }
 
-absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Loops& loops) {
-  return OnePass(tiling, loops,
+absl::StatusOr<Passes> SlidePass(const Tiling& tiling, const Channel& channel) {
+  if (channel.first_pass().fold_slid == nullptr) {
+    return absl::FailedPreconditionError("it is not compiled for this function and dtype");
+  }
+  return OnePass(tiling, channel,
+                 [](const CostModel& model, size_t axis, int64_t rows) -> absl::StatusOr<Pass> {
+                   if (const Pass pass = model.Slide(axis, rows); pass.cost < kNever) return pass;
+                   return absl::FailedPreconditionError(
+                       "the innermost axis has no windows of 2 or 3 at a stride of 2, nor centred "
+                       "ones of 3 or 5");
+                 });
+}
+
+absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Channel& channel) {
+  return OnePass(tiling, channel,
                  [](const CostModel& model, size_t axis, int64_t rows) -> absl::StatusOr<Pass> {
                    const Pass pass = std::ranges::min(
                        model.Permute(axis, rows, 1), model.Permute(axis, rows, 2), {}, &Pass::cost);
@@ -222,9 +256,9 @@ int64_t LadderRadix(int64_t kernel) {
   return std::max<int64_t>(std::llround(std::ceil(std::pow(Real(kernel), 1 / levels) - 1e-9)), 2);
 }
 
-int64_t StreamsFor(int64_t row_bytes) {
-  // Short rows lie together, and are one stream to the prefetcher however many there are.
-  return row_bytes >= 1024 ? 4 : 32;
+int64_t StreamsFor(const Loops& loops, int64_t width) {
+  // More fields make it dearer to join partial results.
+  return width * SizeOf(loops.input) >= 1024 ? 4 * loops.fields : kNeighbouringRows;
 }
 
 }  // namespace poolserve::cpu

@@ -4,6 +4,7 @@
 #ifndef POOLSERVE_KERNELS_CPU_PASSES_H_
 #define POOLSERVE_KERNELS_CPU_PASSES_H_
 
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Pass {
     kLanes,
     kRuns,
     kPermute,
+    kSlide,
     // Long overlapping windows from short ones, level by level, on a padded copy.
     kLadder,
   };
@@ -27,22 +29,27 @@ struct Pass {
   int64_t vectors = 1;  // For kPermute.
   int64_t streams = 8;  // For kLanes.
   double cost = 0;      // Vector operations for one sample of the largest box.
+
+  size_t LastAxis() const { return std::bit_width(axes | 1U) - 1; }
+  // Along its last axis, it counts ranks from where a window starts, not from its first real tap.
+  bool RanksPadding() const { return method == Method::kLadder || method == Method::kSlide; }
 };
 
 using Passes = absl::InlinedVector<Pass, 3>;
 
 // One pass for each grouped axis. Always applies.
-Passes SeparablePasses(const Tiling& tiling, const Loops& loops);
+Passes SeparablePasses(const Tiling& tiling, const Channel& channel);
 
 // These fold every grouped axis in one pass, or decline.
-absl::StatusOr<Passes> DirectPass(const Tiling& tiling, const Loops& loops);
-absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Loops& loops);
+absl::StatusOr<Passes> DirectPass(const Tiling& tiling, const Channel& channel);
+absl::StatusOr<Passes> SlidePass(const Tiling& tiling, const Channel& channel);
+absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Channel& channel);
 
 // Each level of a ladder folds this many windows of the level below.
 int64_t LadderRadix(int64_t kernel);
 
-// How many rows of this size the lanes loop should read side by side.
-int64_t StreamsFor(int64_t row_bytes);
+// How many rows of this width the lanes loop should read side by side.
+int64_t StreamsFor(const Loops& loops, int64_t width);
 
 }  // namespace poolserve::cpu
 

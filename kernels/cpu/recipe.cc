@@ -170,7 +170,7 @@ class RecipeMaker {
     const DType lane = RankLane();
     const DType floats = lane == DType::kInt32 ? DType::kFloat32 : DType::kFloat64;
     Channel& channel = Add(Role::kValues, Reducer::kArgument, lane, x_, Load::kValues,
-                           Term::kConverted, IsFloat(x_) ? floats : lane);
+                           Term::kConverted, IsFloat(x_) || SizeOf(x_) <= 2 ? floats : lane);
     channel.params.smallest = op_.fn == Fn::kArgmin;
     channel.params.last = op_.last_index;
     recipe_.formula = Formula::kIndex;

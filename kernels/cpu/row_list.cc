@@ -55,7 +55,7 @@ class RowLister {
   void Run() {
     thread_local Sweep sweep;
     sweep.outputs = width_;
-    sweep.streams = StreamsFor(data_.kernel.tiling().Extent(2) * size_);
+    sweep.streams = StreamsFor(*values_.load, data_.kernel.tiling().Extent(2));
     int64_t output = 0;
     for (int64_t sample = 0; sample < box_.sides[0].length; ++sample) {
       for (const Band& band : box_.BandsOf(1)) {
@@ -68,7 +68,7 @@ class RowLister {
             sweep.taps.assign({values_.params.last ? sweep.taps.back() : sweep.taps.front()});
           }
           const std::byte* const base = Locate(sweep.taps);
-          PrefetchNextTurn(sweep.taps, sweep.streams);
+          PrefetchFollowingTaps(sweep.taps, sweep.streams);
           sweep.strips.assign({{.width = width_, .taps = std::ssize(sweep.taps)}});
           values_.load->fold_lanes(
               sweep, {&values_.params, base, 0, states_ + output * SizeOf(values_.merge->lane),

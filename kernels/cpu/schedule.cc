@@ -25,10 +25,10 @@ std::optional<Schedule> Schedule::Make(const Op& op, const Channel& channel, con
                  .rank_step = RankStride(channel, axis) * axis.dilation,
                  .counts_padding = op.count_include_pad};
     }
+    const size_t axis = pass.LastAxis();
     if (pass.method == Pass::Method::kLadder) {
-      const size_t axis = std::countr_zero(pass.axes);
       schedule.AddLadder(dims, axis, op.axes[axis], box.sides[axis]);
-    } else if (!schedule.AddPass(pass, dims)) {
+    } else if (!schedule.AddPass(pass, dims, op.axes[axis], box.sides[axis])) {
       return std::nullopt;
     }
     for (int64_t i = std::ssize(dims), stride = 1; i-- > 0; stride *= dims[i].outputs) {
@@ -80,8 +80,11 @@ void Schedule::Add(FoldLoop loop, Sweep sweep, int64_t src) {
   steps_.push_back({loop, std::move(sweep), src, dst});
 }
 
-bool Schedule::AddPass(const Pass& pass, const Dims& dims) {
+bool Schedule::AddPass(const Pass& pass, const Dims& dims, const Axis& window,
+                       const Box::Side& side) {
   const Loops& loops = NextLoops();
+  const bool from_memory = steps_.empty() && channel_->term == Term::kElement && !channel_->lifts;
+  const int64_t ahead = from_memory ? kPrefetchBytes / SizeOf(loops.input) : 0;
   FoldLoop loop = loops.fold_lanes;
   std::optional<Sweep> sweep;
   if (pass.method == Pass::Method::kRuns) {
@@ -89,13 +92,15 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims) {
     sweep = BuildRunsSweep(dims, loops.lanes);
   } else if (pass.method == Pass::Method::kPermute) {
     loop = loops.fold_permuted;
-    sweep = BuildPermuteSweep(dims, loops, pass.vectors);
+    sweep = BuildPermuteSweep(dims, loops, pass.vectors, ahead);
+  } else if (pass.method == Pass::Method::kSlide) {
+    loop = loops.fold_slid;
+    sweep = BuildSlideSweep(dims, loops, window.kernel, side, ahead);
   } else {
-    const bool from_memory = steps_.empty() && channel_->term == Term::kElement && !channel_->lifts;
-    sweep =
-        BuildLanesSweep(dims, loops.lanes, from_memory ? kPrefetchBytes / SizeOf(loops.input) : 0);
-    if (from_memory && std::has_single_bit(pass.axes) && std::ssize(sweep->taps) > 16)
-      PrefetchNextTurn(sweep->taps, pass.streams);
+    sweep = BuildLanesSweep(dims, loops.lanes, ahead);
+    if (from_memory && std::has_single_bit(pass.axes) && std::ssize(sweep->taps) > 16) {
+      PrefetchFollowingTaps(sweep->taps, pass.streams);
+    }
   }
   if (!sweep) return false;
   sweep->streams = pass.streams;
@@ -116,7 +121,7 @@ void Schedule::AddLadder(Dims dims, size_t axis, const Axis& window, const Box::
   if (real > 0) padded.push_back({.taps = 1, .outputs = real});
   if (before + real < line) padded.push_back({.taps = 0, .outputs = line - before - real});
   dims[axis] = {.outputs = line, .stride = dims[axis].stride, .bands = padded};
-  AddPass({}, dims);
+  AddPass({}, dims, window, side);
 
   const Loops& loops = *channel_->merge;
   int64_t inner = 1;

@@ -44,7 +44,8 @@ class Schedule {
   }
   int64_t LastResult() const { return steps_.empty() ? 0 : steps_.back().dst; }
   void Add(FoldLoop loop, Sweep sweep, int64_t src);
-  bool AddPass(const Pass& pass, const Dims& dims);
+  // `window` and `side` are those of the last axis that the pass folds.
+  bool AddPass(const Pass& pass, const Dims& dims, const Axis& window, const Box::Side& side);
   void AddLadder(Dims dims, size_t axis, const Axis& window, const Box::Side& side);
 
   const Channel* channel_;

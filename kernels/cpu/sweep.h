@@ -1,5 +1,5 @@
 // What a fold loop is told: where the taps of each output lie. Offsets count elements, and outputs
-// are always written densely and in order.
+// are dense.
 
 #ifndef POOLSERVE_KERNELS_CPU_SWEEP_H_
 #define POOLSERVE_KERNELS_CPU_SWEEP_H_
@@ -18,6 +18,9 @@ inline constexpr int64_t kOverreadBytes = 2 * kMaxVectorBytes;
 // Far enough to hide the latency of memory, and near enough to stay in L1.
 inline constexpr int64_t kPrefetchBytes = 2048;
 
+// Short rows lie together, and are one stream to the prefetcher however many are read at once.
+inline constexpr int64_t kNeighbouringRows = 32;
+
 struct Tap {
   int64_t offset = 0;
   int64_t rank = 0;   // For reducers that track positions: what this tap adds to one.
@@ -28,6 +31,7 @@ struct Tap {
 // Rows of outputs that have the same taps.
 struct Strip {
   int64_t src = 0;
+  int64_t dst = 0;  // Within its slice.
   int64_t rows = 1;
   int64_t row_step = 0;
   int64_t width = 0;  // Outputs in a row; for the runs loop, elements in a run.
@@ -60,18 +64,28 @@ struct Sweep {
   bool divides = false;
   bool overreads = false;
 
-  // Lanes loop: how many taps to read side by side, when there are many.
+  // Lanes loop: how many taps to read side by side when there are many, and how many slices to take
+  // a strip through before going on to the next.
   int64_t streams = 8;
+  int64_t slices_together = 1;
 
-  // Runs and permute loops, which fold along a contiguous line.
+  // The other loops fold along a contiguous line.
   int64_t inner = 1;  // Channels interleaved on the line.
   int64_t rank_step = 0;
+  int64_t line_taps = 0;
+  std::vector<VectorBytes> patterns;
 
   // Permute loop.
   int64_t vectors = 1;  // Loaded for each block.
-  int64_t line_taps = 0;
   std::vector<Block> blocks;
-  std::vector<VectorBytes> patterns;
+
+  // Slide loop, at a stride of 2. The patterns are the divisors of a line's first, middle and last
+  // vectors of outputs, and `last_real` counts the lanes of the last pair that are not padding.
+  bool starts_padded = false;
+  int64_t last_real = 0;
+  // Slide loop, at a stride of 1. The patterns are tables with a lane for each column of the line
+  // and for two vectors more: the divisors, and then marks on the first column, and the first two.
+  int64_t line = 0;
 };
 
 // Constants of a reducer or a load. Each reads only its own.

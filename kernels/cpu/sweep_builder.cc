@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
-#include "kernels/cpu/permute_table.h"
+#include "kernels/cpu/line_tables.h"
 
 namespace poolserve::cpu {
 namespace {
@@ -31,8 +32,9 @@ int64_t TakeWidth(Dims& dims) {
 // Lists the strips of an array whose rows have `width` outputs, and the taps of each.
 class StripLister {
  public:
-  StripLister(Dims dims, int64_t width, bool lists_taps, Sweep& sweep)
-      : dims_(std::move(dims)), width_(width), lists_taps_(lists_taps), sweep_(sweep) {
+  // Lists no taps without `ahead`, which is as in Tap.
+  StripLister(Dims dims, int64_t width, std::optional<int64_t> ahead, Sweep& sweep)
+      : dims_(std::move(dims)), width_(width), ahead_(ahead), sweep_(sweep) {
     sweep_.outputs = width;
     for (const Dim& dim : dims_) sweep_.outputs *= dim.outputs;
     if (dims_.size() > 1 && !dims_[0].IsFolded()) {
@@ -66,10 +68,11 @@ class StripLister {
       int64_t taps = 1;
       for (const int64_t count : taps_) taps *= count;
       sweep_.strips.push_back({.src = first,
+.dst = std::exchange(next_dst_, next_dst_ + band.outputs * width_),
                                .rows = band.outputs,
                                .row_step = band.outputs > 1 ? step : 0,
                                .width = width_,
-                               .first_tap = lists_taps_ && taps > 0 ? FindTaps() : 0,
+                               .first_tap = ahead_ && taps > 0 ? FindTaps() : 0,
                                .taps = taps,
                                .divisor = divisor * dim.Divisor(band)});
     }
@@ -80,7 +83,7 @@ class StripLister {
     PerAxis<int64_t> counts = taps_;
     if (outermost_folded_ < dims_.size()) counts[outermost_folded_] = most_outer_taps_;
     const auto [found, is_new] = lists_.try_emplace(counts, std::ssize(sweep_.taps));
-    if (is_new) AppendTaps(counts, 0, {.ahead = 1});
+    if (is_new) AppendTaps(counts, 0, {.ahead = *ahead_});
     return found->second;
   }
 
@@ -99,10 +102,11 @@ class StripLister {
 
   Dims dims_;
   const int64_t width_;
-  const bool lists_taps_;
+  const std::optional<int64_t> ahead_;
   Sweep& sweep_;
   size_t outermost_folded_;
   int64_t most_outer_taps_ = 1;
+  int64_t next_dst_ = 0;
   PerAxis<int64_t> taps_;  // Of the strip being listed.
   std::map<PerAxis<int64_t>, int64_t> lists_;
 };
@@ -114,29 +118,60 @@ bool TakeChannels(Dims& dims, Sweep& sweep) {
   return dims.back().IsFolded() && dims.back().stride == sweep.inner;
 }
 
+// At a stride of 1, neighbouring rows make one longer row.
+void JoinRows(Sweep& sweep) {
+  for (Strip& strip : sweep.strips) {
+    if (strip.row_step == strip.width || strip.taps == 0) {
+      strip.width *= std::exchange(strip.rows, 1);
+    }
+  }
+}
+
+// Takes the line's axis off `dims`. Lines that their windows tile exactly join into one, so that
+// short ones share vectors; `joined` then holds its band.
+Dim TakeLine(Dims& dims, Band& joined) {
+  Dim line = dims.back();
+  dims.pop_back();
+  joined = line.bands[0];
+  if (line.bands.size() == 1 && !dims.empty() && !dims.back().IsFolded() &&
+      dims.back().stride == line.outputs * line.step * line.stride) {
+    joined.outputs = line.outputs *= dims.back().outputs;
+    line.bands = {&joined, 1};
+    dims.pop_back();
+  }
+  return line;
+}
+
 }  // namespace
 
-void PrefetchNextTurn(std::span<Tap> taps, int64_t streams) {
+void PrefetchFollowingTaps(std::span<Tap> taps, int64_t streams) {
+  const int64_t by = streams == kNeighbouringRows ? streams : 1;
   for (int64_t t = 0; t < std::ssize(taps); ++t) {
-    // After the last turn, the next list most likely goes on as this one did.
-    taps[t].ahead = t + streams < std::ssize(taps) ? taps[t + streams].offset - taps[t].offset
-                    : t >= streams                 ? taps[t - streams].ahead
-                                                   : 0;
+    // After the last, the next list most likely goes on as this one did.
+    taps[t].ahead = t + by < std::ssize(taps) ? taps[t + by].offset - taps[t].offset
+                    : t >= by                 ? taps[t - by].ahead
+                                              : 0;
   }
 }
 
 Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
+  // Slices of this many vectors in all stay in L1 while their strips take turns.
+  constexpr int64_t kVectorsTogether = 256;
   Sweep sweep;
   const int64_t width = TakeWidth(dims);
-  StripLister(std::move(dims), width, true, sweep);
-  for (Tap& tap : sweep.taps) tap.ahead *= ahead;
-  for (Strip& strip : sweep.strips) {
-    // At a stride of 1, neighbouring rows make one longer row.
-    if (strip.row_step == width || strip.taps == 0) {
-      strip.width *= strip.rows;
-      strip.rows = 1;
-    }
-    if (strip.taps > 0 && strip.width < lanes) sweep.overreads = true;
+  StripLister(std::move(dims), width, ahead, sweep);
+  JoinRows(sweep);
+  const auto is_empty = [](const Strip& strip) { return strip.taps == 0; };
+  sweep.overreads = std::ranges::any_of(
+      sweep.strips, [&](const Strip& strip) { return !is_empty(strip) && strip.width < lanes; });
+  // A store that spills over later outputs must come before theirs.
+  if (sweep.strips.size() == 1 && sweep.strips[0].rows == 1) {
+    sweep.slices_together = sweep.slices;
+  } else if (!sweep.overreads && sweep.slices > 1) {
+    std::ranges::stable_partition(sweep.strips, is_empty);
+    const int64_t slice = std::max(sweep.slice_step, sweep.outputs / sweep.slices);
+    const int64_t fitting = kVectorsTogether * lanes / std::max<int64_t>(slice, 1);
+    sweep.slices_together = std::max<int64_t>(fitting / 4 * 4, 1);
   }
   return sweep;
 }
@@ -144,7 +179,7 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
 std::optional<Sweep> BuildRunsSweep(Dims dims, int64_t lanes) {
   Sweep sweep;
   if (!TakeChannels(dims, sweep)) return std::nullopt;
-  StripLister(std::move(dims), sweep.inner, false, sweep);
+  StripLister(std::move(dims), sweep.inner, std::nullopt, sweep);
   for (Strip& strip : sweep.strips) {
     strip.width *= strip.taps;
     if (strip.width < lanes || lanes % sweep.inner != 0) sweep.overreads = true;
@@ -156,21 +191,36 @@ std::optional<Sweep> BuildRunsSweep(Dims dims, int64_t lanes) {
   return sweep;
 }
 
-std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t vectors) {
+std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t vectors,
+                                       int64_t ahead) {
   Sweep sweep{.overreads = true, .vectors = vectors};
   if (!TakeChannels(dims, sweep)) return std::nullopt;
+  Band joined;
+  const Dim line = TakeLine(dims, joined);
+  AddPermuteBlocks(line, loops, sweep);
+  StripLister(std::move(dims), line.outputs * sweep.inner, ahead, sweep);
+  return sweep;
+}
+
+std::optional<Sweep> BuildSlideSweep(Dims dims, const Loops& loops, int64_t kernel,
+                                     const Box::Side& side, int64_t ahead) {
+  Sweep sweep{.overreads = true, .line_taps = kernel};
+  if (!TakeChannels(dims, sweep)) return std::nullopt;
   Dim line = dims.back();
-  dims.pop_back();
-  // Lines that their windows tile exactly join into one, so that short ones share vectors.
-  Band joined = line.bands[0];
-  if (line.bands.size() == 1 && !dims.empty() && !dims.back().IsFolded() &&
-      dims.back().stride == line.outputs * line.step * line.stride) {
-    joined.outputs = line.outputs *= dims.back().outputs;
-    line.bands = {&joined, 1};
+  Band joined;
+  if (kernel == 2 && side.length == 2 * side.outputs) {
+    line = TakeLine(dims, joined);
+  } else {
     dims.pop_back();
   }
-  AddPermuteBlocks(line, loops, sweep);
-  StripLister(std::move(dims), line.outputs * sweep.inner, true, sweep);
+  if (line.step == 1) {
+    AddCentredTables(line, loops, sweep);
+  } else {
+    sweep.starts_padded = side.window_start < 0;
+    AddHalvingTables(line, side.length * (line.outputs / side.outputs), loops, sweep);
+  }
+  StripLister(std::move(dims), line.outputs, ahead, sweep);
+  if (line.step == 1) JoinRows(sweep);
   return sweep;
 }
 

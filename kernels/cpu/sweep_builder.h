@@ -35,14 +35,18 @@ using Dims = absl::InlinedVector<Dim, 4>;
 // `ahead` is as in Tap, and 0 for an array that is in cache.
 Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead = 0);
 
-// For a list of taps that is read `streams` at a time: each prefetches the one that follows it.
-void PrefetchNextTurn(std::span<Tap> taps, int64_t streams);
+// For a long list that is read as Sweep::streams says: each tap prefetches the one read after it.
+void PrefetchFollowingTaps(std::span<Tap> taps, int64_t streams);
 
-// For these two, the last folded axis and those after it make a line. They give nothing if that
-// line is not contiguous. The runs loop folds one axis only, which has no dilation.
+// For the rest, the last folded axis and those after it make a line. They give nothing if that line
+// is not contiguous. The runs loop folds one axis only, which has no dilation.
 std::optional<Sweep> BuildRunsSweep(Dims dims, int64_t lanes);
 // Each window must fit in `vectors` vectors.
-std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t vectors);
+std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t vectors,
+                                       int64_t ahead);
+// `side` is that of the line, whose windows must be among those that the slide loop knows.
+std::optional<Sweep> BuildSlideSweep(Dims dims, const Loops& loops, int64_t kernel,
+                                     const Box::Side& side, int64_t ahead);
 
 }  // namespace poolserve::cpu
 

@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/argument_loops.cc"
 #include "hwy/foreach_target.h"
 // Those below are compiled once for each target.
-#include "kernels/cpu/simd/loops-inl.h"
+#include "kernels/cpu/simd/hasty-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
@@ -14,7 +14,7 @@ using Keys = Elements<Argument<Lane>, In, KeyMap<Lane, In>>;
 
 void InstallArgumentLoops(SimdTarget& target) {
   AddLoops<States<Argument<int32_t>>>(target);
-  AddLoops<Keys<int32_t, float>, kForPooling>(target);
+  AddHastyLoops<Keys<int32_t, float>, Elements<HastyArgument, float, HastyKeyMap>>(target);
   AddLoops<Keys<int32_t, int32_t>>(target);
   AddLoops<States<Argument<int64_t>>>(target);
   AddLoops<Keys<int64_t, double>>(target);

@@ -10,14 +10,14 @@ HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
 
 template <class Lane, class In>
-using Weighted = Elements<Sum<Lane>, In, Map<Lane, In, Load::kWeighted>>;
+using Weighted = Elements<Sum<Lane>, In, WeightMap<Lane, In>>;
 template <class Lane, class In, Load kLoad>
 using Powers = Elements<Sum<Lane>, In, PowerMap<Lane, In, kLoad>>;
 
 void InstallFloatSumLoops(SimdTarget& target) {
-  AddLoops<States<Sum<float>>, kForPooling>(target);
-  AddLoops<Elements<Sum<float>, Float16>>(target);
-  AddLoops<Elements<Sum<float>, Bfloat16>>(target);
+  AddPoolingLoops<States<Sum<float>>>(target);
+  AddPoolingLoops<Elements<Sum<float>, Float16>>(target);
+  AddPoolingLoops<Elements<Sum<float>, Bfloat16>>(target);
   AddLoops<States<Sum<double>>>(target);
   AddLoops<Weighted<float, float>>(target);
   AddLoops<Weighted<float, Float16>>(target);

@@ -11,12 +11,12 @@ namespace poolserve::cpu::HWY_NAMESPACE {
 
 void InstallIntegerLoops(SimdTarget& target) {
   AddLoops<States<Sum<int16_t>>>(target);
-  AddLoops<Elements<Sum<int16_t>, int8_t>, kForPooling>(target);
-  AddLoops<Elements<Sum<int16_t>, uint8_t>, kForPooling>(target);
+  AddPoolingLoops<Elements<Sum<int16_t>, int8_t>>(target);
+  AddPoolingLoops<Elements<Sum<int16_t>, uint8_t>>(target);
   AddLoops<States<Sum<int32_t>>>(target);
   AddLoops<Elements<Sum<int32_t>, int8_t>>(target);
   AddLoops<Elements<Sum<int32_t>, uint8_t>>(target);
-  AddLoops<Elements<Sum<int32_t>, uint16_t>>(target);
+  AddPoolingLoops<Elements<Sum<int32_t>, uint16_t>>(target);
   AddLoops<States<Sum<int64_t>>>(target);
   AddLoops<States<Product<int64_t>>>(target);
 }

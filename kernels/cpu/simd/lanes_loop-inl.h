@@ -22,112 +22,170 @@ inline constexpr int64_t kTapsPerChain = 256;
 // Partial results of one piece of a row stay in L1.
 inline constexpr int64_t kPartialBytes = 8192;
 
-template <class Source>
-inline constexpr int64_t kPartialLanes = kPartialBytes /
-                                         (sizeof(typename Source::Lane) * Source::Reducer::kFields);
+template <class R>
+inline constexpr int64_t kPartialLanes = kPartialBytes / (sizeof(typename R::Lane) * R::kFields);
 
-// Folds one row into `sink`, on top of the partial results in `carry` if there are any.
+// Rows of outputs that have the same taps.
 template <class Source>
-HWY_INLINE void FoldRow(const Source& source, const typename Source::In* row, int64_t width,
-                        const Tap* taps, int64_t count,
-                        const States<typename Source::Reducer>& partials,
-                        const typename Source::Lane* carry,
-                        const Sink<typename Source::Reducer>& sink,
-                        Vec<typename Source::Lane> divisor) {
-  using Lane = typename Source::Lane;
-  using State = typename Source::State;
+struct Rows {
+  const typename Source::In* src;
+  int64_t width;
+  TapList taps;
+  double divisor = 1;
+  int64_t count = 1;
+  int64_t src_step = 0;
+  int64_t dst_step = 0;
+  // For a single row: partial results to fold on top of.
+  const typename Source::Lane* carry = nullptr;
+};
+
+// Always folds several vectors at once, to hide the latency of each. One that would pass the end
+// overlaps the one before, so that nothing past a row is read unless the row is narrower than it.
+template <class Source>
+HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& shared_rows,
+                           const Sink<typename Source::Reducer>& shared_sink) {
+  using R = typename Source::Reducer;
+  using Lane = typename R::Lane;
+  using State = typename R::State;
   constexpr int64_t kStep = kLanes<Lane>;
-  constexpr int kUnroll = Source::Reducer::kFields > 2 ? 2 : 4;
-  int64_t x = 0;
-  for (; x + kUnroll * kStep <= width; x += kUnroll * kStep) {
-    State states[kUnroll];
-    FoldTaps<false>(source, row + x, taps, count, states);
-    POOLSERVE_UNROLLED (i, kUnroll) {
-      if (carry) states[i] = partials.Absorb(states[i], carry + x + i * kStep, Splat<Lane>(0));
-      sink.Store(source.reducer, states[i], divisor, x + i * kStep);
+  constexpr int kFew = R::kFields > 2 ? 2 : 4;
+  constexpr int kMany = R::kFields == 1 ? 2 * kFew : kFew;
+  // Copies tell the compiler that no store changes them.
+  const Source source = shared_source;
+  const Rows<Source> rows = shared_rows;
+  const Sink<R> sink = shared_sink;
+  const Vec<Lane> divisor = Splat<Lane>(R::kDivides ? rows.divisor : 1);
+  const auto finish = [&](auto& states, auto offset, auto may_pass_end) POOLSERVE_INLINE_LAMBDA {
+    constexpr int kCount = std::extent_v<std::remove_reference_t<decltype(states)>>;
+    if (rows.carry != nullptr) {
+      POOLSERVE_UNROLLED (i, kCount) {
+        states[i] = source.reducer.Combine(
+            states[i], LoadState(source.reducer, rows.carry + offset(i), kPartialLanes<R>));
+      }
     }
-  }
-  for (; x < width; x += kStep) {
-    // The last vector overlaps the one before, so that nothing past the row is read.
-    const int64_t at = std::min(x, std::max<int64_t>(width - kStep, 0));
-    State state[1];
-    FoldTaps<false>(source, row + at, taps, count, state);
-    if (carry) state[0] = partials.Absorb(state[0], carry + at, Splat<Lane>(0));
-    sink.Store(source.reducer, state[0], divisor, at);
+    POOLSERVE_UNROLLED (i, kCount) states[i] = sink.Divided(states[i], divisor);
+    POOLSERVE_UNROLLED (i, kCount) {
+      sink.template Store<may_pass_end>(source.reducer, states[i], offset(i));
+    }
+  };
+
+  // Narrow rows are folded several at a time, and wide ones a few vectors at a time.
+  const bool across_rows = rows.count > 1 && rows.width < std::min<int64_t>(rows.count, kMany) * kStep;
+  const int64_t last_x = std::max<int64_t>(rows.width - kStep, 0);
+  for (int64_t row = 0; row < rows.count; row += across_rows ? kFew : 1) {
+    int64_t x = 0;
+    if (!across_rows) {
+      const auto* const src = rows.src + row * rows.src_step;
+      const int64_t dst = row * rows.dst_step;
+      for (; x + kMany * kStep <= rows.width; x += kMany * kStep) {
+        State states[kMany];
+        FoldTapsAt(source, rows.taps, src + x, states);
+        finish(states, [&](int i) { return dst + x + i * kStep; }, std::false_type());
+      }
+      if (x == rows.width) continue;
+    }
+    const typename Source::In* src[kFew];
+    int64_t dst[kFew];
+    POOLSERVE_UNROLLED (i, kFew) {
+      const int64_t own_row = across_rows ? std::min(row + i, rows.count - 1) : row;
+      src[i] = rows.src + own_row * rows.src_step;
+      dst[i] = own_row * rows.dst_step;
+    }
+    const int64_t spread = across_rows ? 0 : kStep;
+    for (; x < rows.width; x += across_rows ? kStep : kFew * kStep) {
+      const auto at = [&](int i) { return std::min(x + i * spread, last_x); };
+      State states[kFew];
+      FoldTaps(source, rows.taps, [&](int i) { return src[i] + at(i); }, states);
+      finish(states, [&](int i) { return dst[i] + at(i); }, std::true_type());
+    }
   }
 }
 
-// For a piece of a row, of at most kPartialLanes.
+// For a piece of one row, of at most kPartialLanes.
 template <class Source>
-HWY_NOINLINE void FoldManyTaps(const FoldParams& params, int64_t src_plane,
-                               const typename Source::In* row, int64_t width, const Tap* taps,
-                               int64_t count, int64_t streams,
-                               const Sink<typename Source::Reducer>& sink, double divisor) {
+HWY_NOINLINE void FoldManyTaps(const Source& source, const FoldParams& params, Rows<Source> row,
+                               int64_t streams, const Sink<typename Source::Reducer>& sink) {
   using R = typename Source::Reducer;
   using Lane = typename R::Lane;
-  constexpr int64_t kPlane = kPartialLanes<Source>;
+  constexpr int64_t kPlane = kPartialLanes<R>;
   constexpr int64_t kSize = kPlane * R::kFields;
   HWY_ALIGN Lane buffers[2 * kSize];
   const Sink<R> partial[2] = {{buffers, kPlane, kPlane}, {buffers + kSize, kPlane, kPlane}};
 
-  if (count > kTapsPerChain) {
-    const int64_t half = count / 2;
-    FoldManyTaps<Source>(params, src_plane, row, width, taps, half, streams, partial[0], 1);
-    FoldManyTaps<Source>(params, src_plane, row, width, taps + half, count - half, streams,
-                         partial[1], 1);
+  const TapList all = row.taps;
+  if (all.count > kTapsPerChain) {
+    const int64_t half = all.count / 2;
+    row.taps = {all.first, half};
+    FoldManyTaps(source, params, row, streams, partial[0]);
+    row.taps = {all.first + half, all.count - half};
+    FoldManyTaps(source, params, row, streams, partial[1]);
     const Tap both[2] = {{0}, {kSize}};
-    FoldManyTaps<States<R>>(params, kPlane, buffers, width, both, 2, streams, sink, divisor);
-    return;
+    return FoldRows(States<R>(params, kPlane), {buffers, row.width, {both, 2}, row.divisor}, sink);
   }
-  const Source source(params, src_plane);
-  const States<R> partials(params, kPlane);
-  const Lane* carry = nullptr;
-  for (int64_t t = 0, turn = 0; t < count; t += streams, turn ^= 1) {
-    const Sink<R> into = t + streams < count ? partial[turn] : sink;
-    FoldRow(source, row, width, taps + t, std::min(streams, count - t), partials, carry, into,
-            Splat<Lane>(divisor));
-    carry = into.next;
+  // Memory is fastest when it is read at a few places far apart, each of them in order.
+  const int64_t turns = CeilDiv(all.count, streams);
+  const int64_t fewest = all.count / turns;
+  const int64_t with_more = all.count % turns;
+  const Tap* next = all.first;
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    const int64_t count = fewest + (turn < with_more ? 1 : 0);
+    row.taps = {next, count, streams == kNeighbouringRows ? 1 : turns};
+    next += streams == kNeighbouringRows ? count : 1;
+    FoldRows(source, row, turn + 1 < turns ? partial[turn % 2] : sink);
+    row.carry = partial[turn % 2].next;
+  }
+}
+
+template <class Source>
+void FoldLongRows(const Source& source, const FoldParams& params, const Rows<Source>& rows,
+                  int64_t streams, const Sink<typename Source::Reducer>& sink) {
+  constexpr int64_t kMost = kPartialLanes<typename Source::Reducer>;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    for (int64_t x = 0; x < rows.width;) {
+      // The last two pieces share what is left, so that neither is narrower than a vector.
+      const int64_t left = rows.width - x;
+      const int64_t piece = left <= kMost ? left : (left < 2 * kMost ? kMost / 2 : kMost);
+      Sink<typename Source::Reducer> into = sink;
+      into.next += row * rows.dst_step + x;
+      FoldManyTaps(source, params,
+                   {rows.src + row * rows.src_step + x, piece, rows.taps, rows.divisor}, streams,
+                   into);
+      x += piece;
+    }
   }
 }
 
 template <class Source>
 void FoldLanes(const Sweep& sweep, const Operands& operands) {
-  using R = typename Source::Reducer;
-  using Lane = typename R::Lane;
   const Source source(*operands.params, operands.src_plane);
-  const States<R> no_partials(*operands.params, 0);
-  Sink<R> sink(sweep, operands);
-  const std::span<const Strip> strips = sweep.strips;
-  const Tap* const all_taps = sweep.taps.data();
-  const auto* slice = reinterpret_cast<const typename Source::In*>(operands.src);
-  for (int64_t slices = sweep.slices; slices > 0; --slices, slice += sweep.slice_step) {
-    for (const Strip& strip : strips) {
-      const Tap* const taps = all_taps + strip.first_tap;
-      const int64_t count = strip.taps;
-      const int64_t width = strip.width;
-      const Vec<Lane> divisor = Splat<Lane>(R::kDivides ? strip.divisor : 1);
-      const auto* row = slice + strip.src;
-      for (int64_t rows = strip.rows; rows > 0; --rows, row += strip.row_step) {
-        if (count == 0) {
-          for (int64_t x = 0; x < width; x += kLanes<Lane>) {
-            sink.Store(source.reducer, source.reducer.Identity(), divisor, x);
+  Sink<typename Source::Reducer> sink(sweep, operands);
+  auto* const dst = sink.next;
+  const auto* const src = reinterpret_cast<const typename Source::In*>(operands.src);
+  const int64_t slice_outputs = sweep.slices > 1 ? sweep.outputs / sweep.slices : 0;
+  for (int64_t first = 0; first < sweep.slices; first += sweep.slices_together) {
+    const int64_t end = std::min(first + sweep.slices_together, sweep.slices);
+    for (const Strip& strip : sweep.strips) {
+      // A strip of one row takes the same row of each slice.
+      const bool across_slices = strip.rows == 1;
+      Rows<Source> rows = {.width = strip.width,
+                           .taps = {sweep.taps.data() + strip.first_tap, strip.taps},
+                           .divisor = strip.divisor,
+                           .count = across_slices ? end - first : strip.rows,
+                           .src_step = across_slices ? sweep.slice_step : strip.row_step,
+                           .dst_step = across_slices ? slice_outputs : strip.width};
+      for (int64_t slice = first; slice < (across_slices ? first + 1 : end); ++slice) {
+        rows.src = src + slice * sweep.slice_step + strip.src;
+        sink.next = dst + slice * slice_outputs + strip.dst;
+        if (strip.taps == 0) {
+          const auto own_sink = sink;
+          for (int64_t row = 0; row < rows.count; ++row) {
+            own_sink.StoreIdentities(source.reducer, rows.width, row * rows.dst_step);
           }
-        } else if (count <= kTapsAtOnce) {
-          FoldRow(source, row, width, taps, count, no_partials, nullptr, sink, divisor);
+        } else if (strip.taps <= kTapsAtOnce) {
+          FoldRows(source, rows, sink);
         } else {
-          for (int64_t x = 0; x < width;) {
-            // The last two pieces share what is left, so that neither is narrower than a vector.
-            const int64_t left = width - x;
-            constexpr int64_t kMost = kPartialLanes<Source>;
-            const int64_t piece = left <= kMost ? left : (left < 2 * kMost ? kMost / 2 : kMost);
-            Sink<R> into = sink;
-            into.next += x;
-            FoldManyTaps<Source>(*operands.params, operands.src_plane, row + x, piece, taps, count,
-                                 sweep.streams, into, strip.divisor);
-            x += piece;
-          }
+          FoldLongRows(source, *operands.params, rows, sweep.streams, sink);
         }
-        sink.next += width;
       }
     }
   }

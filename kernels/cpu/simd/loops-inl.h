@@ -11,6 +11,7 @@
 #include "kernels/cpu/simd/lanes_loop-inl.h"
 #include "kernels/cpu/simd/permute_loop-inl.h"
 #include "kernels/cpu/simd/runs_loop-inl.h"
+#include "kernels/cpu/simd/slide_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
@@ -28,15 +29,12 @@ void Lift(const Operands& operands, const uint8_t* use, int64_t count) {
     const auto flags = LoadWidened<Flag>(reinterpret_cast<const int8_t*>(use) + i);
     const auto unused = hn::RebindMask(Tag<Lane>(), hn::Eq(flags, Splat<Flag>(0)));
     const auto state = source.Start(data + i, Splat<Lane>(0));
-    sink.Store(source.reducer, Select<R>(unused, source.reducer.Identity(), state), Splat<Lane>(1),
-               i);
+    sink.Store(source.reducer, Select<R>(unused, source.reducer.Identity(), state), i);
   }
 }
 
-inline constexpr bool kForPooling = true;
-
-template <class Source, bool kUnrollsCommonWindows = false>
-void AddLoops(SimdTarget& target) {
+template <class Source>
+Loops& AddLoops(SimdTarget& target) {
   using R = typename Source::Reducer;
   Loops& loops = target.loops.emplace_back(Loops{.reducer = R::kName,
                                                  .lane = DTypeOf<typename R::Lane>(),
@@ -49,9 +47,16 @@ void AddLoops(SimdTarget& target) {
                                                  .fold_lanes = FoldLanes<Source>});
   if constexpr (Source::kLoad != Load::kWeighted) {
     loops.fold_runs = FoldRuns<Source>;
-    loops.fold_permuted = FoldPermuted<Source, kUnrollsCommonWindows>;
+    loops.fold_permuted = FoldPermuted<Source>;
     loops.lift = Lift<Source>;
   }
+  return loops;
+}
+
+// For the sources that pooling layers use.
+template <class Source>
+void AddPoolingLoops(SimdTarget& target) {
+  AddLoops<Source>(target).fold_slid = FoldSlid<Source>;
 }
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// The loop for short windows along a contiguous line. It folds the rows of a window lane by lane,
+// The loop for any short window along a contiguous line. It folds the rows of a window lane by lane,
 // and then gathers each tap along the line from those registers, by a table. So any stride,
 // dilation, padding and small number of channels takes the same code.
 
@@ -9,111 +9,78 @@
 #define POOLSERVE_KERNELS_CPU_SIMD_PERMUTE_LOOP_INL_H_
 #endif
 
+#include "kernels/cpu/simd/shuffles-inl.h"
 #include "kernels/cpu/simd/sources-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
 
-// A count of 0 is one that is known only at run time.
-template <class Source, int kVectors, int kRowTaps, int kLineTaps>
-HWY_INLINE void FoldPermutedStrip(const Source& source, const Sweep& sweep, const Strip& strip,
-                                  const typename Source::In* row,
-                                  Sink<typename Source::Reducer>& sink) {
+// The outputs of a block, from its columns.
+template <class R, int kVectors>
+HWY_INLINE typename R::State FoldBlock(const R& reducer,
+                                       const typename R::State (&columns)[kVectors],
+                                       const VectorBytes* pattern, int64_t line_taps,
+                                       Vec<typename R::Lane> rank_step) {
+  using Lane = typename R::Lane;
+  const auto gather = [&](int64_t tap) POOLSERVE_INLINE_LAMBDA {
+    const auto indices =
+        hn::Load(Tag<Signed<Lane>>(), reinterpret_cast<const Signed<Lane>*>(pattern + tap));
+    typename R::State picked;
+    POOLSERVE_UNROLLED (f, R::kFields) {
+      picked.field[f] =
+          Permute<Lane, kVectors>(columns[0].field[f], columns[kVectors - 1].field[f], indices);
+    }
+    // For an idempotent reducer, the table repeats a real tap in place of padding.
+    if constexpr (R::kIdempotent) return picked;
+    const auto padding = hn::Lt(indices, Splat<Signed<Lane>>(0));
+    return Select<R>(hn::RebindMask(Tag<Lane>(), padding), reducer.Identity(), picked);
+  };
+  typename R::State state = gather(0);
+  Vec<Lane> rank = rank_step;
+  for (int64_t tap = 1; tap < line_taps; ++tap, rank = hn::Add(rank, rank_step)) {
+    state = reducer.Combine(state, AddRank<R>(gather(tap), rank));
+  }
+  return state;
+}
+
+template <class Source, int kVectors>
+HWY_NOINLINE void FoldPermutedWith(const Sweep& sweep, const Operands& operands) {
   using R = typename Source::Reducer;
   using Lane = typename R::Lane;
-  using State = typename R::State;
-  const int64_t row_taps = kRowTaps > 0 ? kRowTaps : strip.taps;
-  const int64_t line_taps = kLineTaps > 0 ? kLineTaps : sweep.line_taps;
-  const int64_t row_step = strip.row_step;
+  const Source source(*operands.params, operands.src_plane);
+  const int64_t line_taps = sweep.line_taps;
   const std::span<const Block> blocks = sweep.blocks;
   const VectorBytes* const patterns = sweep.patterns.data();
   const Vec<Lane> rank_step = Splat<Lane>(R::kRanked ? sweep.rank_step : 0);
-  const Vec<Lane> row_divisor = Splat<Lane>(R::kDivides ? strip.divisor : 1);
-  // A copy tells the compiler that no store changes them.
-  Tap own_taps[kRowTaps + 1];
-  const Tap* const listed_taps = sweep.taps.data() + strip.first_tap;
-  POOLSERVE_UNROLLED (t, kRowTaps) own_taps[t] = listed_taps[t];
-
-  for (int64_t rows = strip.rows; rows > 0; --rows, row += row_step) {
-    for (const Block& block : blocks) {
-      const VectorBytes* const pattern = patterns + block.pattern;
-      const int64_t src_step = block.src_step;
-      const int64_t outputs = block.outputs;
-      const auto* data = row + block.src;
-      int64_t repeats = block.repeats;
-      do {
-        State columns[kVectors];
-        // One vector means a stride of 1 and two a stride of 2, so just as many rows are new.
-        FoldTaps<true, kRowTaps, std::max(kRowTaps - kVectors, 0)>(
-            source, data, kRowTaps > 0 ? own_taps : listed_taps, row_taps, columns);
-        const auto gather = [&](int64_t tap) HWY_ATTR {
-          const auto indices =
-              hn::Load(Tag<Signed<Lane>>(), reinterpret_cast<const Signed<Lane>*>(pattern + tap));
-          State picked;
-          POOLSERVE_UNROLLED (f, R::kFields) {
-            picked.field[f] = Permute<Lane, kVectors>(columns[0].field[f],
-                                                      columns[kVectors - 1].field[f], indices);
-          }
-          // For an idempotent reducer, the table repeats a real tap in place of padding.
-          if constexpr (R::kIdempotent) return picked;
-          const auto padding = hn::Lt(indices, Splat<Signed<Lane>>(0));
-          return Select<R>(hn::RebindMask(Tag<Lane>(), padding), source.reducer.Identity(), picked);
-        };
-        State state = gather(0);
-        Vec<Lane> rank = rank_step;
-        for (int64_t tap = 1; tap < line_taps; ++tap, rank = hn::Add(rank, rank_step)) {
-          state = source.reducer.Combine(state, AddRank<R>(gather(tap), rank));
-        }
+  const auto fold = [&](const Strip& strip, const auto* row, Sink<R> sink) POOLSERVE_INLINE_LAMBDA {
+    const TapList taps = {sweep.taps.data() + strip.first_tap, strip.taps};
+    const Vec<Lane> row_divisor = Splat<Lane>(R::kDivides ? strip.divisor : 1);
+    for (int64_t rows = strip.rows; rows > 0; --rows, row += strip.row_step) {
+      for (const Block block : blocks) {
+        const VectorBytes* const pattern = patterns + block.pattern;
         Vec<Lane> divisor = row_divisor;
         if constexpr (R::kDivides) {
           divisor = hn::Mul(
               divisor, hn::Load(Tag<Lane>(), reinterpret_cast<const Lane*>(pattern + line_taps)));
         }
-        sink.Store(source.reducer, state, divisor);
-        sink.next += outputs;
-        data += src_step;
-      } while (--repeats > 0);
-    }
-  }
-}
-
-template <class Source, int kVectors, int kLineTaps>
-HWY_NOINLINE void FoldPermutedWith(const Sweep& sweep, const Operands& operands) {
-  using R = typename Source::Reducer;
-  const Source source(*operands.params, operands.src_plane);
-  Sink<R> sink(sweep, operands);
-  const std::span<const Strip> strips = sweep.strips;
-  const auto* slice = reinterpret_cast<const typename Source::In*>(operands.src);
-  for (int64_t slices = sweep.slices; slices > 0; --slices, slice += sweep.slice_step) {
-    for (const Strip& strip : strips) {
-      if (strip.taps == 0) {
-        const int64_t outputs = strip.rows * strip.width;
-        for (int64_t x = 0; x < outputs; x += kLanes<typename R::Lane>) {
-          sink.Store(source.reducer, source.reducer.Identity(), Splat<typename R::Lane>(1), x);
+        const auto* data = row + block.src;
+        for (int64_t i = 0; i < block.repeats; ++i, data += block.src_step) {
+          typename R::State columns[kVectors];
+          FoldTapsAt(source, taps, data, columns);
+          const auto state = FoldBlock(source.reducer, columns, pattern, line_taps, rank_step);
+          sink.Store(source.reducer, sink.Divided(state, divisor));
+          sink.next += block.outputs;
         }
-        sink.next += outputs;
-      } else if (kLineTaps > 0 && strip.taps == kLineTaps) {
-        FoldPermutedStrip<Source, kVectors, kLineTaps, kLineTaps>(source, sweep, strip,
-                                                                  slice + strip.src, sink);
-      } else {
-        FoldPermutedStrip<Source, kVectors, 0, kLineTaps>(source, sweep, strip, slice + strip.src,
-                                                          sink);
       }
     }
-  }
+  };
+  ForEachStrip(source, sweep, operands, fold);
 }
 
-// Windows of 2 and 3 are unrolled for the sources that pooling layers use.
-template <class Source, bool kUnrollsCommonWindows>
+template <class Source>
 void FoldPermuted(const Sweep& sweep, const Operands& operands) {
-  const bool two = sweep.vectors == 2;
-  if constexpr (kUnrollsCommonWindows) {
-    if (sweep.line_taps == 2 && two) return FoldPermutedWith<Source, 2, 2>(sweep, operands);
-    if (sweep.line_taps == 3 && two) return FoldPermutedWith<Source, 2, 3>(sweep, operands);
-    if (sweep.line_taps == 3) return FoldPermutedWith<Source, 1, 3>(sweep, operands);
-  }
-  two ? FoldPermutedWith<Source, 2, 0>(sweep, operands)
-      : FoldPermutedWith<Source, 1, 0>(sweep, operands);
+  sweep.vectors == 2 ? FoldPermutedWith<Source, 2>(sweep, operands)
+                     : FoldPermutedWith<Source, 1>(sweep, operands);
 }
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE

@@ -110,6 +110,12 @@ struct Product : ReducerBase<Reducer::kProduct, T, 1> {
   HWY_INLINE State Combine(State a, State b) const { return {hn::Mul(a.field[0], b.field[0])}; }
 };
 
+// Turns the bits of floats into integers that order alike, and back.
+template <class T>
+HWY_INLINE Vec<T> OrderedBits(Vec<T> bits) {
+  return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), Splat<T>(Limits<T>::max())));
+}
+
 // A rank is an element's position, negated when the first should win. The identity's rank loses to
 // every real one, even after the passes have added theirs.
 template <Reducer kReducer, class T>
@@ -144,6 +150,39 @@ struct Argument : RankedBase<Reducer::kArgument, T> {
   }
 
   bool last;
+};
+
+// Argument for the first of equal float32 values, unless any is NaN: see hasty-inl.h. In registers,
+// its keys are the floats themselves.
+struct HastyArgument : RankedBase<Reducer::kArgument, int32_t> {
+  using RankedBase::RankedBase;
+
+  static HWY_INLINE Vec<float> Value(State state) { return As<float>(state.field[0]); }
+  static HWY_INLINE Mask<int32_t> Exceeds(Vec<float> a, Vec<float> b) {
+    return hn::RebindMask(Tag<int32_t>(), hn::Gt(a, b));
+  }
+
+  HWY_INLINE State Decode(State state) const {
+    return {OrderedBits<int32_t>(state.field[0]), state.field[1]};
+  }
+  HWY_INLINE State Encode(State state) const {
+    // A lone element has met no max yet that would notice its NaN.
+    const Vec<float> value = HastyExtreme<true>(Value(state), Value(Identity()));
+    return {OrderedBits<int32_t>(As<int32_t>(hn::Add(value, Splat<float>(0)))), state.field[1]};
+  }
+
+  HWY_INLINE State Identity() const {
+    return {As<int32_t>(Splat<float>(-Limits<float>::infinity())), RankedBase::Identity().field[1]};
+  }
+  HWY_INLINE State Absorb(State a, Vec<int32_t> bits, Vec<int32_t> rank) const {
+    return {As<int32_t>(HastyExtreme<true>(Value(a), As<float>(bits))),
+            hn::IfThenElse(Exceeds(As<float>(bits), Value(a)), rank, a.field[1])};
+  }
+  HWY_INLINE State Combine(State a, State b) const {
+    const Vec<int32_t> unless_less =
+        hn::IfThenElse(Exceeds(Value(a), Value(b)), a.field[1], hn::Max(a.field[1], b.field[1]));
+    return Absorb({a.field[0], unless_less}, b.field[0], b.field[1]);
+  }
 };
 
 template <class T>
@@ -206,6 +245,11 @@ struct LogSumExp : ReducerBase<Reducer::kLogSumExp, T, 2> {
 
   HWY_INLINE State Identity() const { return {Splat<T>(-Limits<T>::infinity()), Splat<T>(0)}; }
   HWY_INLINE State Start(Vec<T> x) const { return {x, Splat<T>(1)}; }
+
+  // What x adds to the sum, where `largest` is known already and has been made finite.
+  static HWY_INLINE Vec<T> Term(Vec<T> x, Vec<T> largest) {
+    return Decay<T>(AtLeast(Splat<T>(0), hn::Sub(largest, x)));
+  }
 
   // A NaN reaches the sum through the distance. Equal infinities must not.
   HWY_INLINE State Combine(State a, State b) const {

@@ -16,6 +16,7 @@ namespace poolserve::cpu::HWY_NAMESPACE {
 #ifndef POOLSERVE_UNROLLED
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a name.
 #define POOLSERVE_UNROLLED(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+#define POOLSERVE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 #endif
 
 template <class R>
@@ -42,14 +43,27 @@ struct Sink {
   HWY_INLINE Sink(Lane* first, int64_t outputs, int64_t plane_size, bool divides_outputs = false)
       : next(first), end(first + outputs), plane(plane_size), divides(divides_outputs) {}
 
-  HWY_INLINE void Store(const R& reducer, typename R::State state, Vec<Lane> divisor,
-                        int64_t offset = 0) const {
+  HWY_INLINE typename R::State Divided(typename R::State state, Vec<Lane> divisor) const {
     if constexpr (R::kDivides) {
       if (divides) state.field[0] = hn::Div(state.field[0], divisor);
     }
+    return state;
+  }
+
+  template <bool kMayPassEnd = true>
+  HWY_INLINE void Store(const R& reducer, typename R::State state, int64_t offset = 0) const {
     state = reducer.Encode(state);
-    POOLSERVE_UNROLLED (f, R::kFields)
-      StoreBefore(state.field[f], next + offset + f * plane, end + f * plane);
+    POOLSERVE_UNROLLED (f, R::kFields) {
+      if constexpr (kMayPassEnd) {
+        StoreBefore(state.field[f], next + offset + f * plane, end + f * plane);
+      } else {
+        hn::StoreU(state.field[f], Tag<Lane>(), next + offset + f * plane);
+      }
+    }
+  }
+
+  HWY_INLINE void StoreIdentities(const R& reducer, int64_t count, int64_t offset = 0) const {
+    for (int64_t x = 0; x < count; x += kLanes<Lane>) Store(reducer, reducer.Identity(), offset + x);
   }
 
   Lane* next;
@@ -57,6 +71,16 @@ struct Sink {
   int64_t plane;
   bool divides;
 };
+
+template <class R>
+HWY_INLINE typename R::State LoadState(const R& reducer, const typename R::Lane* data,
+                                       int64_t plane) {
+  typename R::State state;
+  POOLSERVE_UNROLLED (f, R::kFields) {
+    state.field[f] = hn::LoadU(Tag<typename R::Lane>(), data + f * plane);
+  }
+  return reducer.Decode(state);
+}
 
 // Every source has Start and Absorb, which take what the tap adds: its rank or its weight.
 template <class R>
@@ -71,9 +95,7 @@ struct States {
       : reducer(params), plane(plane_size) {}
 
   HWY_INLINE State Start(const In* data, Vec<Lane> tap) const {
-    State state;
-    POOLSERVE_UNROLLED (f, R::kFields) state.field[f] = hn::LoadU(Tag<Lane>(), data + f * plane);
-    return AddRank<R>(reducer.Decode(state), tap);
+    return AddRank<R>(LoadState(reducer, data, plane), tap);
   }
   HWY_INLINE State Absorb(State state, const In* data, Vec<Lane> tap) const {
     return reducer.Combine(state, Start(data, tap));
@@ -101,15 +123,22 @@ struct PowerBase {
 };
 
 // Maps turn input elements into what a reducer folds.
-template <class Lane, class In, Load kKind>
-struct Map {
-  static constexpr Load kLoad = kKind;
+// One whose term is a product gives its two Factors instead, so that a sum can fuse them.
+template <class Lane, class In>
+struct ValueMap {
+  static constexpr Load kLoad = Load::kValues;
 
-  HWY_INLINE explicit Map(const FoldParams& /*params*/) {}
+  HWY_INLINE explicit ValueMap(const FoldParams& /*params*/) {}
+  HWY_INLINE Vec<Lane> operator()(const In* data) const { return LoadWidened<Lane>(data); }
+};
 
-  HWY_INLINE Vec<Lane> operator()(const In* data, Vec<Lane> tap) const {
-    if constexpr (kKind == Load::kWeighted) return hn::Mul(LoadWidened<Lane>(data), tap);
-    return LoadWidened<Lane>(data);
+template <class Lane, class In>
+struct WeightMap {
+  static constexpr Load kLoad = Load::kWeighted;
+
+  HWY_INLINE explicit WeightMap(const FoldParams& /*params*/) {}
+  HWY_INLINE Fields<Lane, 2> Factors(const In* data, Vec<Lane> weight) const {
+    return {LoadWidened<Lane>(data), weight};
   }
 };
 
@@ -119,10 +148,10 @@ struct PowerMap {
 
   HWY_INLINE explicit PowerMap(const FoldParams& params) : base(params) {}
 
-  HWY_INLINE Vec<Lane> operator()(const In* data, Vec<Lane> /*tap*/) const {
+  HWY_INLINE Fields<Lane, 2> Factors(const In* data, Vec<Lane> /*tap*/) const {
     const Vec<Lane> x = base(LoadWidened<Lane>(data));
-    if constexpr (kKind == Load::kMagnitudes) return x;
-    return kKind == Load::kSquares ? hn::Mul(x, x) : hn::Mul(hn::Mul(x, x), x);
+    if constexpr (kKind == Load::kMagnitudes) return {x, Splat<Lane>(1)};
+    return {x, kKind == Load::kSquares ? x : hn::Mul(x, x)};
   }
 
   PowerBase<Lane> base;
@@ -138,13 +167,11 @@ struct KeyMap {
   HWY_INLINE explicit KeyMap(const FoldParams& params)
       : flip(Splat<Value>(params.smallest ? -1 : (kIsFloat ? 1 : 0))) {}
 
-  HWY_INLINE Vec<Lane> operator()(const In* data, Vec<Lane> /*tap*/) const {
+  HWY_INLINE Vec<Lane> operator()(const In* data) const {
     const Vec<Value> x = LoadWidened<Value>(data);
     if constexpr (kIsFloat) {
       const Vec<Lane> bits = As<Lane>(hn::MulAdd(x, flip, Splat<Value>(0)));
-      const Vec<Lane> top = Splat<Lane>(Limits<Lane>::max());
-      return hn::IfThenElse(hn::RebindMask(Tag<Lane>(), hn::Eq(x, x)),
-                            hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), top)), top);
+      return hn::IfThenElse(hn::RebindMask(Tag<Lane>(), hn::Eq(x, x)), OrderedBits<Lane>(bits), Splat<Lane>(Limits<Lane>::max()));
     } else {
       return hn::Xor(x, flip);
     }
@@ -153,7 +180,20 @@ struct KeyMap {
   Vec<Value> flip;
 };
 
-template <class R, class Input, class M = Map<typename R::Lane, Input, Load::kValues>>
+// The keys of HastyArgument.
+struct HastyKeyMap {
+  static constexpr Load kLoad = Load::kValues;
+
+  HWY_INLINE explicit HastyKeyMap(const FoldParams& params)
+      : sign(Splat<float>(params.smallest ? -0.0 : 0.0)) {}
+  HWY_INLINE Vec<int32_t> operator()(const float* data) const {
+    return As<int32_t>(hn::Xor(LoadWidened<float>(data), sign));
+  }
+
+  Vec<float> sign;
+};
+
+template <class R, class Input, class M = ValueMap<typename R::Lane, Input>>
 struct Elements {
   using Reducer = R;
   using Lane = typename R::Lane;
@@ -164,15 +204,21 @@ struct Elements {
   HWY_INLINE Elements(const FoldParams& params, int64_t /*plane*/) : reducer(params), map(params) {}
 
   HWY_INLINE State Start(const In* data, Vec<Lane> tap) const {
-    if constexpr (R::kFields == 1) {
-      return {map(data, tap)};
+    if constexpr (requires { &M::Factors; }) {
+      const Fields<Lane, 2> factors = map.Factors(data, tap);
+      return {hn::Mul(factors.field[0], factors.field[1])};
+    } else if constexpr (R::kFields == 1) {
+      return {map(data)};
     } else {
-      return AddRank<R>(reducer.Start(map(data, tap)), tap);
+      return AddRank<R>(reducer.Start(map(data)), tap);
     }
   }
   HWY_INLINE State Absorb(State state, const In* data, Vec<Lane> tap) const {
-    if constexpr (requires { &R::Absorb; }) {
-      return reducer.Absorb(state, map(data, tap), tap);
+    if constexpr (requires { &M::Factors; }) {
+      const Fields<Lane, 2> factors = map.Factors(data, tap);
+      return {hn::MulAdd(factors.field[0], factors.field[1], state.field[0])};
+    } else if constexpr (requires { &R::Absorb; }) {
+      return reducer.Absorb(state, map(data), tap);
     } else {
       return reducer.Combine(state, Start(data, tap));
     }
@@ -182,41 +228,96 @@ struct Elements {
   M map;
 };
 
-template <class Source>
-HWY_INLINE Vec<typename Source::Lane> TapValue(const Tap& tap) {
-  if constexpr (Source::kLoad == Load::kWeighted) return Splat<typename Source::Lane>(tap.weight);
-  return Splat<typename Source::Lane>(Source::Reducer::kRanked ? tap.rank : 0);
-}
-
-template <class Lane, int kVectors, bool kAlways, class In>
-HWY_INLINE void PrefetchTap(const In* data, const Tap& tap) {
-  const int64_t ahead = kAlways ? kPrefetchBytes / sizeof(In) : tap.ahead;
-  if (ahead == 0) return;
-  POOLSERVE_UNROLLED (i, kVectors) Prefetch<Lane>(data + tap.offset, ahead, i);
-}
-
-// Folds `count` >= 1 taps for each of kVectors neighbouring vectors. If kCount is not 0, it is the
-// count, and taps before kFirstNew do not prefetch.
-template <bool kAlwaysPrefetches, int kCount = 0, int kFirstNew = 0, class Source, int kVectors>
-HWY_INLINE void FoldTaps(const Source& source, const typename Source::In* data, const Tap* taps,
-                         int64_t count, typename Source::State (&states)[kVectors]) {
-  using Lane = typename Source::Lane;
-  if constexpr (kFirstNew == 0) PrefetchTap<Lane, kVectors, kAlwaysPrefetches>(data, taps[0]);
-  POOLSERVE_UNROLLED (i, kVectors) {
-    states[i] = source.Start(data + taps[0].offset + i * kLanes<Lane>, TapValue<Source>(taps[0]));
-  }
-  const auto absorb = [&](int64_t t) HWY_ATTR __attribute__((always_inline)) {
-    if (t >= kFirstNew) PrefetchTap<Lane, kVectors, kAlwaysPrefetches>(data, taps[t]);
-    const auto* const row = data + taps[t].offset;
-    const auto tap = TapValue<Source>(taps[t]);
-    POOLSERVE_UNROLLED (i, kVectors) {
-      states[i] = source.Absorb(states[i], row + i * kLanes<Lane>, tap);
+// Folds `count` >= 1 taps, one after another, into each of several states. address(t, i) says where
+// tap t of state i lies, and value(t) what the tap adds. If kCount is not 0, it is the count.
+template <int kCount = 0, class Source, int kVectors, class Address, class Value>
+HWY_INLINE void FoldChains(const Source& source, int64_t count, Address address, Value value,
+                           typename Source::State (&states)[kVectors]) {
+  using R = typename Source::Reducer;
+  using Lane = typename R::Lane;
+  POOLSERVE_UNROLLED (i, kVectors) states[i] = source.Start(address(0, i), value(0));
+  if constexpr (R::kName == Reducer::kLogSumExp && Source::kLoad == Load::kValues) {
+    // Finding the largest first halves the work, and the second reading is from L1.
+    for (int64_t t = 1; t < count; ++t) {
+      POOLSERVE_UNROLLED (i, kVectors) {
+        states[i].field[0] = hn::Max(states[i].field[0], source.map(address(t, i)));
+      }
     }
-  };
-  if constexpr (kCount > 0) {
-    POOLSERVE_UNROLLED (t, kCount - 1) absorb(t + 1);
+    POOLSERVE_UNROLLED (i, kVectors) {
+      const Vec<Lane> top = Splat<Lane>(Limits<Lane>::max());
+      const Vec<Lane> largest = hn::Clamp(states[i].field[0], hn::Neg(top), top);
+      Vec<Lane> sum = Splat<Lane>(0);
+      for (int64_t t = 0; t < count; ++t) {
+        sum = hn::Add(sum, R::Term(source.map(address(t, i)), largest));
+      }
+      states[i].field[1] = sum;
+    }
   } else {
-    for (int64_t t = 1; t < count; ++t) absorb(t);
+    const auto absorb = [&](int64_t t) POOLSERVE_INLINE_LAMBDA {
+      const Vec<Lane> tap = value(t);
+      POOLSERVE_UNROLLED (i, kVectors) states[i] = source.Absorb(states[i], address(t, i), tap);
+    };
+    if constexpr (kCount > 0) {
+      POOLSERVE_UNROLLED (t, kCount - 1) absorb(t + 1);
+    } else {
+      for (int64_t t = 1; t < count; ++t) absorb(t);
+    }
+  }
+}
+
+// Every `step`-th of a list of taps.
+struct TapList {
+  const Tap* first;
+  int64_t count;
+  int64_t step = 1;
+
+  HWY_INLINE const Tap& operator[](int64_t t) const { return first[t * step]; }
+};
+
+// Folds the taps of the vectors that start at origin(i).
+template <int kCount = 0, class Source, int kVectors, class Origin>
+HWY_INLINE void FoldTaps(const Source& source, TapList taps, Origin origin,
+                         typename Source::State (&states)[kVectors]) {
+  using Lane = typename Source::Lane;
+  const auto address = [&](int64_t t, int i) POOLSERVE_INLINE_LAMBDA {
+    const typename Source::In* const data = origin(i) + taps[t].offset;
+    Prefetch<Lane>(data, taps[t].ahead, i);
+    return data;
+  };
+  const auto value = [&](int64_t t) POOLSERVE_INLINE_LAMBDA {
+    if constexpr (Source::kLoad == Load::kWeighted) return Splat<Lane>(taps[t].weight);
+    return Splat<Lane>(Source::Reducer::kRanked ? taps[t].rank : 0);
+  };
+  FoldChains<kCount>(source, taps.count, address, value, states);
+}
+
+// The same for neighbouring vectors.
+template <int kCount = 0, class Source, int kVectors>
+HWY_INLINE void FoldTapsAt(const Source& source, TapList taps, const typename Source::In* data,
+                           typename Source::State (&states)[kVectors]) {
+  const auto origin = [&](int i) POOLSERVE_INLINE_LAMBDA {
+    return data + i * kLanes<typename Source::Lane>;
+  };
+  FoldTaps<kCount>(source, taps, origin, states);
+}
+
+// Calls fold(strip, data, sink) for each strip that has taps, in the order of their outputs.
+template <class Source, class Fold>
+HWY_INLINE void ForEachStrip(const Source& source, const Sweep& sweep, const Operands& operands,
+                             Fold fold) {
+  Sink<typename Source::Reducer> sink(sweep, operands);
+  const std::span<const Strip> strips = sweep.strips;
+  const auto* slice = reinterpret_cast<const typename Source::In*>(operands.src);
+  for (int64_t slices = sweep.slices; slices > 0; --slices, slice += sweep.slice_step) {
+    for (const Strip& strip : strips) {
+      const int64_t outputs = strip.rows * strip.width;
+      if (strip.taps == 0) {
+        sink.StoreIdentities(source.reducer, outputs);
+      } else {
+        fold(strip, slice + strip.src, sink);
+      }
+      sink.next += outputs;
+    }
   }
 }
 

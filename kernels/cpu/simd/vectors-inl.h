@@ -177,57 +177,18 @@ HWY_INLINE Vec<float> ExtremeOrNan(Vec<float> a, Vec<float> b) {
 #endif
 }
 
+// Prefetching gains on Zen 5, which has AVX-512. On Zen 3, which has not, it slows reads from memory
+// by up to half.
+inline constexpr bool kPrefetches = kVectorBytes == 64;
+
 // For the vector at `index` of several side by side. The address may lie anywhere.
 template <class Lane, class In>
 HWY_INLINE void Prefetch(const In* data, int64_t ahead, int index) {
   constexpr int64_t kLoaded = kLanes<Lane> * sizeof(In);
-  if (index * kLoaded % kMaxVectorBytes != 0) return;
+  if (!kPrefetches || ahead == 0 || index * kLoaded % kMaxVectorBytes != 0) return;
   const uintptr_t address =
-      reinterpret_cast<uintptr_t>(data) + ahead * sizeof(In) + index * kLoaded;
+      reinterpret_cast<uintptr_t>(data) + ahead * sizeof(In);
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
-
-// Picks pieces of PermuteUnit bytes from `low` and, if there are two vectors, `high`. Negative
-// indices give any value.
-template <class T, int kVectors>
-HWY_INLINE Vec<T> Permute(Vec<T> low, Vec<T> high, Vec<Signed<T>> indices) {
-  [[maybe_unused]] constexpr int64_t kUnit = PermuteUnit(kVectorBytes, sizeof(T));
-#if HWY_TARGET == HWY_AVX3_DL
-  const __m512i a = As<int8_t>(low).raw;
-  const __m512i b = As<int8_t>(high).raw;
-  const __m512i i = indices.raw;
-  if constexpr (kUnit == 1) {
-    return As<T>(Vec<int8_t>{kVectors == 1 ? _mm512_permutexvar_epi8(i, a)
-                                           : _mm512_permutex2var_epi8(a, i, b)});
-  } else if constexpr (kUnit == 2) {
-    return As<T>(Vec<int8_t>{kVectors == 1 ? _mm512_permutexvar_epi16(i, a)
-                                           : _mm512_permutex2var_epi16(a, i, b)});
-  } else {
-    return As<T>(Vec<int8_t>{kVectors == 1 ? _mm512_permutexvar_epi32(i, a)
-                                           : _mm512_permutex2var_epi32(a, i, b)});
-  }
-#else
-  if constexpr (kVectors == 2) {
-    using Unit = std::conditional_t<kUnit == 4, int32_t, int8_t>;
-    return As<T>(hn::IfThenElse(hn::Gt(As<Unit>(indices), Splat<Unit>(kLanes<Unit> - 1)),
-                                As<Unit>(Permute<T, 1>(high, high, indices)),
-                                As<Unit>(Permute<T, 1>(low, low, indices))));
-  } else {
-#if HWY_TARGET == HWY_AVX2
-    const __m256i a = As<int8_t>(low).raw;
-    if constexpr (kUnit == 4)
-      return As<T>(Vec<int8_t>{_mm256_permutevar8x32_epi32(a, indices.raw)});
-    // Byte shuffles stay within a 128-bit half, so bit 4 of an index chooses the half.
-    return As<T>(Vec<int8_t>{
-        _mm256_blendv_epi8(_mm256_shuffle_epi8(_mm256_permute2x128_si256(a, a, 0x00), indices.raw),
-                           _mm256_shuffle_epi8(_mm256_permute2x128_si256(a, a, 0x11), indices.raw),
-                           _mm256_slli_epi16(indices.raw, 3))});
-#else
-    return As<T>(
-        hn::TableLookupBytes(As<int8_t>(low), hn::And(As<int8_t>(indices), Splat<int8_t>(15))));
-#endif
-  }
-#endif
 }
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE

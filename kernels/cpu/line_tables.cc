@@ -1,4 +1,4 @@
-#include "kernels/cpu/permute_table.h"
+#include "kernels/cpu/line_tables.h"
 
 #include <algorithm>
 #include <cstring>
@@ -15,12 +15,27 @@ struct Window {
 };
 
 template <class T>
-void Write(VectorBytes& vector, int64_t position, T value) {
-  std::memcpy(vector.bytes + position * sizeof(T), &value, sizeof(T));
+void Write(VectorBytes* vectors, int64_t position, T value) {
+  std::memcpy(reinterpret_cast<std::byte*>(vectors) + position * sizeof(T), &value, sizeof(T));
+}
+
+// Only sums of floats divide.
+void WriteDivisor(const Loops& loops, VectorBytes* vectors, int64_t position, double divisor) {
+  if (loops.lane == DType::kFloat32) Write(vectors, position, static_cast<float>(divisor));
+  if (loops.lane == DType::kFloat64) Write(vectors, position, divisor);
+}
+
+// Spare lanes repeat the last output, which keeps their arithmetic ordinary.
+double DivisorAt(const Dim& line, int64_t output) {
+  for (const Band& band : line.bands) {
+    if (output < band.outputs) return line.Divisor(band);
+    output -= band.outputs;
+  }
+  return line.Divisor(line.bands.back());
 }
 
 // `source` is a lane of the loaded vectors, or -1 for padding.
-void WriteIndex(const Loops& loops, VectorBytes& vector, int64_t lane, int64_t source) {
+void WriteIndex(const Loops& loops, VectorBytes* vector, int64_t lane, int64_t source) {
   const int64_t lane_bytes = SizeOf(loops.lane);
   const int64_t unit = PermuteUnit(loops.lanes * lane_bytes, lane_bytes);
   const int64_t units = lane_bytes / unit;
@@ -42,11 +57,9 @@ void AddPattern(std::span<const Window> windows, int64_t origin, int64_t dilatio
     for (int64_t t = 0; t < sweep.line_taps; ++t) {
       const int64_t tap = loops.idempotent ? std::clamp<int64_t>(window.taps - 1, 0, t) : t;
       const int64_t source = (window.first - origin + tap * dilation) * sweep.inner + channel;
-      WriteIndex(loops, pattern[t], lane, tap < window.taps ? source : -1);
+      WriteIndex(loops, pattern + t, lane, tap < window.taps ? source : -1);
     }
-    VectorBytes& divisors = pattern[sweep.line_taps];
-    if (loops.lane == DType::kFloat32) Write(divisors, lane, static_cast<float>(window.divisor));
-    if (loops.lane == DType::kFloat64) Write(divisors, lane, window.divisor);
+    WriteDivisor(loops, pattern + sweep.line_taps, lane, window.divisor);
     if (++channel == sweep.inner) {
       channel = 0;
       ++output;
@@ -96,6 +109,33 @@ void AddPermuteBlocks(const Dim& line, const Loops& loops, Sweep& sweep) {
     }
     sweep.blocks.push_back(block);
     AddPattern(windows, hull.begin, line.dilation, loops, sweep);
+  }
+}
+
+void AddHalvingTables(const Dim& line, int64_t length, const Loops& loops, Sweep& sweep) {
+  const int64_t last = (line.outputs - 1) / loops.lanes * loops.lanes;
+  const int64_t before_pairs = sweep.line_taps == 3 && !sweep.starts_padded ? 1 : 0;
+  sweep.last_real = std::min(length - before_pairs - 2 * last, 2 * loops.lanes);
+  sweep.patterns.resize(3);
+  for (int64_t position = 0; const int64_t first : {int64_t{0}, loops.lanes, last}) {
+    for (int64_t lane = 0; lane < loops.lanes; ++lane) {
+      WriteDivisor(loops, sweep.patterns.data(), position++, DivisorAt(line, first + lane));
+    }
+  }
+}
+
+void AddCentredTables(const Dim& line, const Loops& loops, Sweep& sweep) {
+  sweep.line = line.outputs;
+  const int64_t size = sweep.line + 2 * loops.lanes;
+  const int64_t reach = sweep.line_taps / 2;
+  const int64_t lane_bytes = SizeOf(loops.lane);
+  sweep.patterns.resize(CeilDiv((reach + 1) * size * lane_bytes, kMaxVectorBytes));
+  auto* const bytes = reinterpret_cast<std::byte*>(sweep.patterns.data());
+  for (int64_t i = 0, column = 0; i < size; ++i, column = column + 1 < sweep.line ? column + 1 : 0) {
+    WriteDivisor(loops, sweep.patterns.data(), i, DivisorAt(line, column));
+    for (int64_t by = column + 1; by <= reach; ++by) {
+      std::memset(bytes + (by * size + i) * lane_bytes, 0xFF, lane_bytes);
+    }
   }
 }
 
