@@ -7,7 +7,7 @@ set(simd_sources
 add_library(
   poolserve_cpu STATIC
   ${simd_sources} box_fold.cc box_program.cc broadcast.cc cpu_backend.cc cpu_execution.cc
-  cpu_kernel.cc op_data.cc passes.cc line_tables.cc recipe.cc row_list.cc scaled_norm.cc
+  cpu_kernel.cc op_data.cc passes.cc line_tables.cc recipe.cc row_list.cc
   schedule.cc sweep_builder.cc tile_runner.cc tiling.cc wide_integers.cc)
 target_link_libraries(poolserve_cpu PUBLIC poolserve_core PRIVATE hwy::hwy absl::function_ref)
 

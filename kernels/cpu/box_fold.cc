@@ -49,6 +49,12 @@ void StageTerms(const SimdTarget& target, const Channel& channel, const Staged& 
   if (channel.term == Term::kWeighted || channel.term == Term::kSquaredWeight) {
     target.terms.multiply(dtype, terms, staged.weights, count);
   }
+  if (channel.term == Term::kMagnitude) {
+    FoldParams first_power = channel.params;
+    first_power.p = 1;
+    target.terms.power(dtype, first_power, terms, count);
+    std::fill_n(reinterpret_cast<double*>(terms) + plane, count, 1);
+  }
   if (channel.term != Term::kMoment) return;
   if (staged.weights != nullptr)
     target.Convert(dtype, staged.weights, dtype, terms + plane_bytes, count);

@@ -17,14 +17,25 @@ constexpr int64_t kChunksWorthSplitting = 16;
 // Copying fewer bytes than this costs less than running a tile in two.
 constexpr int64_t kBytesWorthSparing = 16 << 10;
 
+// Larger tiles, as long as each thread still gets several.
+int64_t GrowthFor(const OpData& data, int threads) {
+  constexpr int64_t kTilesPerThread = 4;
+  const int64_t samples = data.kernel.op().axes[0].size;
+  const int64_t usual = data.kernel.tiling().cut(0).outputs;
+  if (samples <= usual || data.x.InPlace(0, data.x.size()) == nullptr) return 1;
+  const int64_t tiles = CeilDiv(samples, usual);
+  return std::clamp<int64_t>(threads == 1 ? tiles : tiles / (kTilesPerThread * threads), 1,
+                             data.kernel.MostGrowth());
+}
+
 // One op of one job. Its units of work are its tiles, or their parts.
 class OpRun {
  public:
   OpRun(OpData data, std::span<const Range> segments, int threads)
-      : data_(std::move(data)), grid_(data_.kernel.tiling(), segments) {
+      : data_(std::move(data)), grid_(data_.kernel.tiling(), segments, GrowthFor(data_, threads)) {
     const int64_t chunks = data_.kernel.recipe().channels.empty() ? 1 : grid_.max_chunks();
     const bool starves_threads = grid_.size() < 4 * int64_t{threads} && threads > 1;
-    if (grid_.size() > 0 && (chunks > kChunksWorthSplitting || starves_threads)) {
+    if (data_.kernel.has_results() && (chunks > kChunksWorthSplitting || starves_threads)) {
       parts_ = std::clamp<int64_t>(kMostParts / grid_.size(), 1, chunks);
     }
   }
@@ -43,6 +54,7 @@ class OpRun {
   }
 
   int64_t Units(bool finishing) const {
+    if (!data_.kernel.has_results()) return 0;
     if (!finishing) return grid_.size() * parts_;
     return parts_ == 1 ? 0 : grid_.size() * FinishingUnitsPerTile();
   }
@@ -78,7 +90,7 @@ class OpRun {
     const Tile::Span samples = tile.axes[0];
     const int64_t sample_bytes = data_.kernel.x_strides()[0] * SizeOf(op.x_dtype);
     if (samples.begin + samples.outputs == op.axes[0].size &&
-        samples.outputs * sample_bytes >= kBytesWorthSparing && !data_.kernel.lists_rows()) {
+        samples.outputs * sample_bytes >= kBytesWorthSparing && data_.kernel.may_overread()) {
       const int64_t last = CeilDiv(kOverreadBytes, sample_bytes);
       if (last < samples.outputs) {
         const int64_t per_sample = tile.outputs / samples.outputs;

@@ -10,6 +10,9 @@ namespace {
 // What a tile may keep in L2, and the cost of starting one, in elements.
 constexpr int64_t kTileBytes = 256 << 10;
 constexpr double kBoxOverhead = 1024;
+// A tile that only reads through its data may be larger, which spreads the cost of starting it.
+constexpr int64_t kRowListGrowth = 4;
+constexpr int64_t kMostGrowth = 8;
 
 int64_t StateBytes(const Recipe& recipe) {
   int64_t bytes = 0;
@@ -34,15 +37,17 @@ double ScratchPerElement(const Recipe& recipe) {
   return bytes;
 }
 
-int64_t TileElements(const Recipe& recipe, Schedules schedules) {
-  const auto x_bytes = static_cast<double>(SizeOf(recipe.op->x_dtype));
-  const bool one_pass = schedules != Schedules::kSeparable ||
-                        std::ranges::count(recipe.op->axes, false, &Axis::IsKept) <= 1;
-  const bool streams = schedules == Schedules::kRowList ||
-                       (one_pass && recipe.ReadsInPlace() && recipe.channels.size() == 1 &&
-                        recipe.channels[0].merge->fields == 1);
-  return static_cast<int64_t>(
-      std::min(kTileBytes / x_bytes, streams ? 1e9 : kTileBytes / ScratchPerElement(recipe)));
+Tiling MakeTiling(const Recipe& recipe, Schedules schedules) {
+  const Op& op = *recipe.op;
+  const int64_t of_x = kTileBytes / SizeOf(op.x_dtype);
+  if (schedules == Schedules::kRowList) return {op, kRowListGrowth * of_x, of_x, recipe.picks};
+  const bool one_pass =
+      schedules == Schedules::kOnePass || std::ranges::count(op.axes, false, &Axis::IsKept) <= 1;
+  const bool streams = one_pass && recipe.ReadsInPlace() && recipe.channels.size() == 1 &&
+                       recipe.channels[0].merge->fields == 1;
+  const double of_scratch = kTileBytes / std::max(ScratchPerElement(recipe), 1.0);
+  const int64_t budget = streams ? of_x : std::min(of_x, static_cast<int64_t>(of_scratch));
+  return {op, budget, budget, recipe.picks};
 }
 
 uint64_t NextId() {
@@ -54,7 +59,7 @@ uint64_t NextId() {
 
 CpuKernel::CpuKernel(const Op& op, const SimdTarget& target, Schedules schedules)
     : recipe_(MakeRecipe(op, target, schedules == Schedules::kRowList)),
-      tiling_(op, TileElements(recipe_, schedules), recipe_.picks),
+      tiling_(MakeTiling(recipe_, schedules)),
       id_(NextId()),
       lists_rows_(schedules == Schedules::kRowList) {
   PerAxis<int64_t> sizes;
@@ -67,12 +72,42 @@ CpuKernel::CpuKernel(const Op& op, const SimdTarget& target, Schedules schedules
   if (op.segments) sizes[1] = op.segments->table_rows;
   x_strides_ = DenseStrides(sizes);
   result_strides_ = DenseStrides(results);
+  if (recipe_.least_trusted_sum > 0) {
+    scaled_ = std::make_unique<CpuKernel>(*this, MakeScaledRecipe(op, target));
+  }
+}
+
+CpuKernel::CpuKernel(const CpuKernel& plain, Recipe scaled)
+    : recipe_(std::move(scaled)),
+      tiling_(plain.tiling_),
+      id_(NextId()),
+      lists_rows_(false),
+      passes_{SeparablePasses(tiling_, recipe_.channels[0])},
+      x_strides_(plain.x_strides_),
+      data_strides_(plain.data_strides_) {}
+
+bool CpuKernel::may_overread() const {
+  return std::ranges::any_of(passes_, [](const Passes& passes) { return passes[0].may_overread; });
+}
+
+int64_t CpuKernel::MostGrowth() const {
+  if (!(lists_rows_ || recipe_.ReadsInPlace()) || op().normalize || op().segments ||
+      tiling_.MaxChunks() > 1)
+    return 1;
+  int64_t state_bytes = StateBytes(recipe_) * tiling_.cut(0).outputs;
+  for (size_t i = 1; i < op().axes.size(); ++i) {
+    if (tiling_.cut(i).outputs < op().axes[i].outputs) return 1;
+    state_bytes *= tiling_.cut(i).outputs;
+  }
+  if (recipe_.NeedsNoFinish() && recipe_.channels[0].merge->fields == 1) return kMostGrowth;
+  return std::clamp<int64_t>(kTileBytes / 4 / std::max<int64_t>(state_bytes, 1), 1, kMostGrowth);
 }
 
 void CpuKernel::SetPasses(absl::InlinedVector<Passes, 3> passes) {
   passes_ = std::move(passes);
   loops_divide_ = recipe_.IsPlainMean() && op().pad_value == 0 && tiling_.MaxChunks() == 1 &&
-                  passes_[0].size() == 1 && passes_[0][0].method != Pass::Method::kLadder;
+                  passes_[0].size() == 1 && passes_[0][0].method != Pass::Method::kLadder &&
+                  passes_[0][0].method != Pass::Method::kScan;
   if (loops_divide_) recipe_.formula = Formula::kStored;
 }
 
@@ -95,7 +130,7 @@ double CpuKernel::cost() const {
   double results = 1;
   for (const Axis& axis : op().axes) results *= static_cast<double>(axis.outputs);
   const double box = sample * static_cast<double>(tiling_.cut(0).outputs) + kBoxOverhead;
-  return results == 0 ? 0 : tiling_.BoxCount() * box + results;
+  return has_results() ? tiling_.BoxCount() * box + results : 0;
 }
 
 PerAxis<int64_t> DenseStrides(PerAxis<int64_t> lengths) {

@@ -4,6 +4,7 @@
 #define POOLSERVE_KERNELS_CPU_CPU_KERNEL_H_
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "kernels/core/backend.h"
@@ -20,6 +21,9 @@ class CpuKernel : public Kernel {
   // `op` must outlive it. Unless it lists rows, it then needs its passes.
   CpuKernel(const Op& op, const SimdTarget& target, Schedules schedules);
 
+  // For the op's norms with scaling, on the same tiles as `plain`.
+  CpuKernel(const CpuKernel& plain, Recipe scaled);
+
   void SetPasses(absl::InlinedVector<Passes, 3> passes);
 
   int64_t workspace_bytes() const override;
@@ -35,6 +39,12 @@ class CpuKernel : public Kernel {
   bool lists_rows() const { return lists_rows_; }
   const Passes& passes(size_t channel) const { return passes_[channel]; }
   bool loops_divide() const { return loops_divide_; }
+  bool may_overread() const;
+  bool has_results() const { return op().axes[0].size > 0 && result_strides_[0] > 0; }
+  // How many times more samples a tile can take, if x lies in one range, and still stay in cache.
+  int64_t MostGrowth() const;
+  // Redoes groups whose powers overflow or vanish. Only for a formula with a root.
+  const CpuKernel& scaled() const { return *scaled_; }
 
   // In elements: of x as stored, of the step's data (which differs under indices), and of the
   // result.
@@ -52,6 +62,7 @@ class CpuKernel : public Kernel {
   PerAxis<int64_t> x_strides_;
   PerAxis<int64_t> data_strides_;
   PerAxis<int64_t> result_strides_;
+  std::unique_ptr<const CpuKernel> scaled_;
 };
 
 // For a row-major array.

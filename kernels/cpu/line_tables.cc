@@ -131,7 +131,8 @@ void AddCentredTables(const Dim& line, const Loops& loops, Sweep& sweep) {
   const int64_t lane_bytes = SizeOf(loops.lane);
   sweep.patterns.resize(CeilDiv((reach + 1) * size * lane_bytes, kMaxVectorBytes));
   auto* const bytes = reinterpret_cast<std::byte*>(sweep.patterns.data());
-  for (int64_t i = 0, column = 0; i < size; ++i, column = column + 1 < sweep.line ? column + 1 : 0) {
+  for (int64_t i = 0, column = 0; i < size;
+       ++i, column = column + 1 < sweep.line ? column + 1 : 0) {
     WriteDivisor(loops, sweep.patterns.data(), i, DivisorAt(line, column));
     for (int64_t by = column + 1; by <= reach; ++by) {
       std::memset(bytes + (by * size + i) * lane_bytes, 0xFF, lane_bytes);

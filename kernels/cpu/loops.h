@@ -17,10 +17,11 @@ enum class Reducer : uint8_t {
   kFloatMin,
   kSum,
   kProduct,
-  kArgument,   // (key, rank): the largest key, then the largest rank.
-  kBestRank,   // (bits, rank): the largest rank.
-  kMoments,    // (pivot, weight, sum of differences from the pivot, sum of their squares).
-  kLogSumExp,  // (largest, sum of exp(x - largest)).
+  kArgument,      // (key, rank): the largest key, then the largest rank.
+  kBestRank,      // (bits, rank): the largest rank.
+  kMoments,       // (pivot, weight, sum of differences from the pivot, sum of their squares).
+  kLogSumExp,     // (largest, sum of exp(x - largest)).
+  kScaledPowers,  // (largest, sum of (x / largest)^p).
 };
 
 enum class Load : uint8_t {
@@ -47,7 +48,10 @@ struct Loops {
 
   // Folds rows lane by lane. Overreads on rows narrower than a vector.
   FoldLoop fold_lanes;
-  // Folds contiguous runs. The rest are null for weighted loads.
+  // The same for overlapping windows, at a cost that does not grow with them. This and the rest are
+  // null for weighted loads.
+  FoldLoop fold_scanned;
+  // Folds contiguous runs.
   FoldLoop fold_runs;
   // Folds rows lane by lane, and then short windows along the line by permuting lanes.
   FoldLoop fold_permuted;

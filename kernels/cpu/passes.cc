@@ -39,12 +39,16 @@ class CostModel {
   int64_t Taps(size_t axis) const {
     return tiling_.picks() ? 1 : std::min(tiling_.cut(axis).taps, lengths_[axis]);
   }
-  void MarkFolded(size_t axis) { lengths_[axis] = Outputs(axis); }
+  void MarkFolded(size_t axis) {
+    lengths_[axis] = Outputs(axis);
+    folded_ |= 1U << axis;
+  }
 
   // `loops` are those that will run the pass.
   Pass Cheapest(size_t axis, const Loops& loops) const {
     Pass best = Lanes(axis, 1);
-    for (const Pass& other : {Runs(axis), Permute(axis, 1, 1), Permute(axis, 1, 2), Ladder(axis)}) {
+    for (const Pass& other :
+         {Scan(axis), Runs(axis), Permute(axis, 1, 1), Permute(axis, 1, 2), Ladder(axis)}) {
       if (other.cost < best.cost) best = other;
     }
     if (loops.fold_slid != nullptr && Slide(axis, 1).cost < best.cost) best = Slide(axis, 1);
@@ -65,6 +69,20 @@ class CostModel {
     Pass pass =
         Make(Method::kLanes, axis, interior + edges * (row + kStripOverhead) + kRowOverhead);
     pass.streams = StreamsFor(loops_, Inner(axis));
+    pass.may_overread = Inner(axis) < loops_.lanes;
+    return pass;
+  }
+
+  Pass Scan(size_t axis) const {
+    const Axis& a = axes_[axis];
+    if (!a.IsWindow() || a.dilation > 1 || a.kernel > kLongestScannedWindow || tiling_.picks() ||
+        tiling_.cut(axis).taps < std::min(a.kernel, a.size) || LeastInner(axis) < loops_.lanes) {
+      return Make(Method::kScan, axis, kNever);
+    }
+    const double per_output = 2 * Real(a.stride) + 1 + 2 * kStoreCost;
+    Pass pass =
+        Make(Method::kScan, axis, Vectors(Real(Inner(axis))) * Real(Outputs(axis)) * per_output);
+    pass.may_overread = false;
     return pass;
   }
 
@@ -94,7 +112,8 @@ class CostModel {
 
   Pass Slide(size_t axis, int64_t rows) const {
     const Axis& a = axes_[axis];
-    const bool halves = a.stride == 2 && (a.kernel == 2 || a.kernel == 3) && a.pad_before <= a.kernel - 2;
+    const bool halves =
+        a.stride == 2 && (a.kernel == 2 || a.kernel == 3) && a.pad_before <= a.kernel - 2;
     const bool centred = a.stride == 1 && (a.kernel == 3 || a.kernel == 5) &&
                          a.pad_before == a.kernel / 2 && a.outputs == a.size &&
                          Outputs(axis) == a.size && a.size <= kLongestCentredLine;
@@ -115,8 +134,10 @@ class CostModel {
       return Make(Method::kRuns, axis, kNever);
     const double per_vector = Real(loops_.lanes / inner);
     const double across = inner == 1 ? 5 : 6 * std::log2(per_vector) + 4;
-    return Make(Method::kRuns, axis,
-                Real(Outputs(axis)) * (std::ceil(TypicalTaps(axis) / per_vector) + across));
+    Pass pass = Make(Method::kRuns, axis,
+                     Real(Outputs(axis)) * (std::ceil(TypicalTaps(axis) / per_vector) + across));
+    pass.may_overread = !axes_[axis].IsWhole() || Taps(axis) < loops_.lanes || inner > 1;
+    return pass;
   }
 
   Pass Ladder(size_t axis) const {
@@ -151,6 +172,23 @@ class CostModel {
     return interior.end - interior.begin;
   }
   int64_t Outputs(size_t axis) const { return tiling_.cut(axis).outputs; }
+  // Inner for the smallest box, or less.
+  int64_t LeastInner(size_t axis) const {
+    int64_t inner = 1;
+    for (size_t i = axis + 1; i < axes_.size(); ++i) {
+      const int64_t outputs = axes_[i].outputs;
+      const bool has_own_length = axes_[i].IsKept() || (folded_ >> i & 1) != 0;
+      if (has_own_length) {
+        inner *= (outputs - 1) % Outputs(i) + 1;
+      } else if (lengths_[i] != axes_[i].size || Outputs(i) != outputs || !axes_[i].IsWindow() ||
+                 tiling_.cut(i).taps < axes_[i].kernel) {
+        inner *= std::min<int64_t>(axes_[i].size, 1);
+      } else {
+        inner *= lengths_[i];
+      }
+    }
+    return inner;
+  }
   double Vectors(double elements) const { return std::ceil(elements / Real(loops_.lanes)); }
 
   double TypicalTaps(size_t axis) const {
@@ -169,6 +207,7 @@ class CostModel {
   const Loops& loops_;
   PerAxis<int64_t> lengths_;
   PerAxis<size_t> grouped_;
+  uint32_t folded_ = 0;
 };
 
 // `make` gives the pass along the last grouped axis, from the taps on the others.
@@ -258,7 +297,7 @@ int64_t LadderRadix(int64_t kernel) {
 
 int64_t StreamsFor(const Loops& loops, int64_t width) {
   // More fields make it dearer to join partial results.
-  return width * SizeOf(loops.input) >= 1024 ? 4 * loops.fields : kNeighbouringRows;
+  return width * SizeOf(loops.input) >= 1024 ? kStreams * loops.fields : kNeighbouringRows;
 }
 
 }  // namespace poolserve::cpu

@@ -17,6 +17,7 @@ namespace poolserve::cpu {
 struct Pass {
   enum class Method : uint8_t {
     kLanes,
+    kScan,
     kRuns,
     kPermute,
     kSlide,
@@ -30,9 +31,13 @@ struct Pass {
   int64_t streams = 8;  // For kLanes.
   double cost = 0;      // Vector operations for one sample of the largest box.
 
+  bool may_overread = true;
+
   size_t LastAxis() const { return std::bit_width(axes | 1U) - 1; }
   // Along its last axis, it counts ranks from where a window starts, not from its first real tap.
-  bool RanksPadding() const { return method == Method::kLadder || method == Method::kSlide; }
+  bool RanksPadding() const {
+    return method == Method::kLadder || method == Method::kSlide || method == Method::kScan;
+  }
 };
 
 using Passes = absl::InlinedVector<Pass, 3>;

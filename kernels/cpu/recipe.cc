@@ -326,4 +326,18 @@ Recipe MakeRecipe(const Op& op, const SimdTarget& target, bool caller_masks) {
   return RecipeMaker(op, target, caller_masks).Make();
 }
 
+Recipe MakeScaledRecipe(const Op& op, const SimdTarget& target) {
+  const Loops* const loops =
+      target.Find(Reducer::kScaledPowers, DType::kFloat64, Load::kStates, DType::kFloat64);
+  const bool clamps = op.fn == Fn::kPowerMean;
+  const Channel channel = {.role = Role::kValues,
+                           .term = Term::kMagnitude,
+                           .element = op.dequantize ? DType::kFloat32 : op.x_dtype,
+                           .load = loops,
+                           .merge = loops,
+                           .lifts = op.mask || op.skip_nan,
+                           .params = {.p = op.p, .floor = clamps ? op.eps : 0, .clamps = clamps}};
+  return {.op = &op, .target = &target, .channels = {channel}};
+}
+
 }  // namespace poolserve::cpu

@@ -20,8 +20,9 @@ enum class Term : uint8_t {
   kPower,
   kWeighted,
   kNonzero,
-  kMoment,  // A whole state of Reducer::kMoments.
-  kUse,     // 1 if it takes part.
+  kMoment,     // A whole state of Reducer::kMoments.
+  kMagnitude,  // A whole state of Reducer::kScaledPowers.
+  kUse,        // 1 if it takes part.
   kWeight,
   kSquaredWeight,
 };
@@ -94,6 +95,9 @@ struct Recipe {
 // With `caller_masks`, the caller leaves out masked rows, puts weights into taps, and fills the
 // channels of counts and weights itself.
 Recipe MakeRecipe(const Op& op, const SimdTarget& target, bool caller_masks);
+
+// Folds the powers of a norm or power_mean relative to the largest. It has no formula.
+Recipe MakeScaledRecipe(const Op& op, const SimdTarget& target);
 
 }  // namespace poolserve::cpu
 

@@ -68,7 +68,8 @@ class RowLister {
             sweep.taps.assign({values_.params.last ? sweep.taps.back() : sweep.taps.front()});
           }
           const std::byte* const base = Locate(sweep.taps);
-          PrefetchFollowingTaps(sweep.taps, sweep.streams);
+          if (Prefetches(recipe_.target->vector_bytes))
+            PrefetchFollowingTaps(sweep.taps, sweep.streams);
           sweep.strips.assign({{.width = width_, .taps = std::ssize(sweep.taps)}});
           values_.load->fold_lanes(
               sweep, {&values_.params, base, 0, states_ + output * SizeOf(values_.merge->lane),
@@ -84,17 +85,22 @@ class RowLister {
     const std::span<const int64_t> strides = data_.kernel.x_strides();
     const int64_t origin = (box_.corner[0] + sample) * strides[0] + box_.corner[2];
     const int64_t rank_stride = RankStride(values_, axis_);
+    const int64_t row_step = strides[1];
+    const int64_t dilation = axis_.dilation;
+    const int64_t* const indices = data_.indices.empty() ? nullptr : data_.indices.data();
+    const int64_t in_box = sample * box_.sides[1].length + first;
+    const uint8_t* const uses = uses_ != nullptr ? uses_ + in_box : nullptr;
+    const double* const weights = weights_ != nullptr ? weights_ + in_box : nullptr;
     taps.resize(count);
-    size_t listed = 0;
-    for (int64_t t = 0; t < count; ++t) {
-      const int64_t in_box = sample * box_.sides[1].length + first + t * axis_.dilation;
-      const int64_t position = box_.corner[1] + first + t * axis_.dilation;
-      const int64_t row = data_.indices.empty() ? position : data_.indices[position];
-      taps[listed] = {origin + row * strides[1], position * rank_stride,
-                      weights_ != nullptr ? weights_[in_box] : 1};
-      listed += uses_ != nullptr ? uses_[in_box] : 1;
+    Tap* next = taps.data();
+    const int64_t start = box_.corner[1] + first;
+    for (int64_t t = 0; t < count * dilation; t += dilation) {
+      if (uses != nullptr && uses[t] == 0) continue;
+      const int64_t row = indices != nullptr ? indices[start + t] : start + t;
+      *next++ = {origin + row * row_step, (start + t) * rank_stride,
+                 weights != nullptr ? weights[t] : 1};
     }
-    taps.resize(listed);
+    taps.resize(next - taps.data());
   }
 
   // Turns offsets in x into offsets from the address that it returns. A row is copied if it is

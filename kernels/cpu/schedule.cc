@@ -9,6 +9,39 @@ namespace poolserve::cpu {
 std::optional<Schedule> Schedule::Make(const Op& op, const Channel& channel, const Passes& passes,
                                        const Box& box, std::span<const int64_t> strides,
                                        bool divides) {
+  // What the steps hand to each other should stay in L1.
+  constexpr int64_t kScratchBytes = 20 << 10;
+  const auto make_for = [&](int64_t samples) {
+    Box part = box;
+    part.sides[0].length = part.sides[0].outputs = samples;
+    return MakeForWholeBox(op, channel, passes, part, strides, divides);
+  };
+  const int64_t samples = box.sides[0].length;
+  if (samples == 1 || (passes.size() == 1 && passes[0].method != Pass::Method::kLadder)) {
+    return MakeForWholeBox(op, channel, passes, box, strides, divides);
+  }
+  const std::optional<Schedule> single = make_for(1);
+  if (!single) return std::nullopt;
+  int64_t sample_bytes = 1;
+  for (const Step& step : std::span(single->steps_).first(single->steps_.size() - 1)) {
+    sample_bytes += step.sweep.outputs * channel.state_bytes();
+  }
+  const int64_t batch = std::clamp<int64_t>(kScratchBytes / sample_bytes, 1, samples);
+  std::optional<Schedule> schedule = make_for(batch);
+  if (!schedule) return std::nullopt;
+  schedule->batches_ = samples / batch;
+  schedule->batch_bytes_ = batch * strides[0] * SizeOf(channel.first_pass().input);
+  if (samples % batch != 0) {
+    std::optional<Schedule> rest = make_for(samples % batch);
+    if (!rest) return std::nullopt;
+    schedule->rest_ = std::make_unique<Schedule>(*std::move(rest));
+  }
+  return schedule;
+}
+
+std::optional<Schedule> Schedule::MakeForWholeBox(const Op& op, const Channel& channel,
+                                                  const Passes& passes, const Box& box,
+                                                  std::span<const int64_t> strides, bool divides) {
   Schedule schedule(channel);
   Dims array;
   for (size_t i = 0; i < box.sides.size(); ++i) array.push_back({box.sides[i].length, strides[i]});
@@ -45,15 +78,26 @@ int64_t Schedule::table_bytes() const {
   for (const Step& step : steps_) {
     const Sweep& sweep = step.sweep;
     bytes += sweep.strips.size() * sizeof(Strip) + sweep.taps.size() * sizeof(Tap) +
-             sweep.blocks.size() * sizeof(Block) + sweep.patterns.size() * sizeof(VectorBytes);
+             sweep.blocks.size() * sizeof(Block) + sweep.patterns.size() * sizeof(VectorBytes) +
+             sweep.columns.size() * sizeof(Column);
   }
-  return static_cast<int64_t>(bytes);
+  return static_cast<int64_t>(bytes) + (rest_ ? rest_->table_bytes() : 0);
 }
 
 void Schedule::Run(const Operands& operands, Arena& arena) const {
   if (steps_.size() == 1) return steps_[0].loop(steps_[0].sweep, operands);
   const Arena::Scope scope(arena);
   std::byte* const scratch = arena.Take(scratch_elements_ * channel_->state_bytes());
+  Operands batch = operands;
+  for (int64_t i = 0; i < batches_; ++i) {
+    RunSteps(batch, scratch);
+    batch.src += batch_bytes_;
+    batch.dst += steps_.back().sweep.outputs * SizeOf(channel_->merge->lane);
+  }
+  if (rest_) rest_->Run(batch, arena);
+}
+
+void Schedule::RunSteps(const Operands& operands, std::byte* scratch) const {
   const int64_t lane_bytes = SizeOf(channel_->merge->lane);
   for (const Step& step : steps_) {
     Operands own = operands;
@@ -87,7 +131,10 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims, const Axis& window,
   const int64_t ahead = from_memory ? kPrefetchBytes / SizeOf(loops.input) : 0;
   FoldLoop loop = loops.fold_lanes;
   std::optional<Sweep> sweep;
-  if (pass.method == Pass::Method::kRuns) {
+  if (pass.method == Pass::Method::kScan) {
+    loop = loops.fold_scanned;
+    sweep = BuildScanSweep(dims, loops.lanes, window.kernel, side);
+  } else if (pass.method == Pass::Method::kRuns) {
     loop = loops.fold_runs;
     sweep = BuildRunsSweep(dims, loops.lanes);
   } else if (pass.method == Pass::Method::kPermute) {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -23,7 +24,7 @@ class Schedule {
                                       const Box& box, std::span<const int64_t> strides,
                                       bool divides);
 
-  bool overreads() const { return steps_.front().sweep.overreads; }
+  bool overreads() const { return steps_.front().sweep.overreads || (rest_ && rest_->overreads()); }
   int64_t table_bytes() const;
 
   void Run(const Operands& operands, Arena& arena) const;
@@ -39,6 +40,11 @@ class Schedule {
 
   explicit Schedule(const Channel& channel) : channel_(&channel) {}
 
+  static std::optional<Schedule> MakeForWholeBox(const Op& op, const Channel& channel,
+                                                 const Passes& passes, const Box& box,
+                                                 std::span<const int64_t> strides, bool divides);
+  void RunSteps(const Operands& operands, std::byte* scratch) const;
+
   const Loops& NextLoops() const {
     return steps_.empty() ? channel_->first_pass() : *channel_->merge;
   }
@@ -51,6 +57,10 @@ class Schedule {
   const Channel* channel_;
   std::vector<Step> steps_;
   int64_t scratch_elements_ = 0;
+  // The steps run once for each batch of samples, and then `rest_` runs if it is set.
+  int64_t batches_ = 1;
+  int64_t batch_bytes_ = 0;
+  std::unique_ptr<const Schedule> rest_;
 };
 
 // What one step along an axis adds to a rank.

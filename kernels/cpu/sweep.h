@@ -17,7 +17,12 @@ inline constexpr int64_t kOverreadBytes = 2 * kMaxVectorBytes;
 
 // Far enough to hide the latency of memory, and near enough to stay in L1.
 inline constexpr int64_t kPrefetchBytes = 2048;
+// Prefetching gains on Zen 5, which has AVX-512. On Zen 3, which has not, it slows reads from
+// memory by up to half.
+constexpr bool Prefetches(int64_t vector_bytes) { return vector_bytes == kMaxVectorBytes; }
 
+// Memory is fastest when it is read at a few places far apart, each of them in order.
+inline constexpr int kStreams = 4;
 // Short rows lie together, and are one stream to the prefetcher however many are read at once.
 inline constexpr int64_t kNeighbouringRows = 32;
 
@@ -50,6 +55,28 @@ struct Block {
   int64_t pattern = 0;
 };
 
+// For the scan loop: a vector of neighbouring lines, and the windows along each.
+struct Column {
+  int64_t src;
+  int64_t dst;
+};
+
+struct Scan {
+  int64_t length = 0;
+  int64_t outputs = 0;
+  int64_t kernel = 0;
+  int64_t stride = 0;
+  int64_t start = 0;  // Of the first window, padding included.
+  int64_t src_step = 0;
+  int64_t dst_step = 0;
+  int64_t columns_together = 0;  // Taken through some windows before going on to the next.
+};
+
+// Counts of columns are multiples of this.
+inline constexpr int kScannedColumns = 4;
+// A scan adds in one chain, whose rounding error grows with its length.
+inline constexpr int64_t kLongestScannedWindow = 48;
+
 struct alignas(kMaxVectorBytes) VectorBytes {
   std::byte bytes[kMaxVectorBytes];
 };
@@ -63,15 +90,19 @@ struct Sweep {
   int64_t outputs = 0;
   bool divides = false;
   bool overreads = false;
+  int64_t rank_step = 0;  // Between taps, for the loops that have no list of them.
 
   // Lanes loop: how many taps to read side by side when there are many, and how many slices to take
   // a strip through before going on to the next.
   int64_t streams = 8;
   int64_t slices_together = 1;
 
+  // Scan loop, which has no strips.
+  Scan scan;
+  std::vector<Column> columns;
+
   // The other loops fold along a contiguous line.
   int64_t inner = 1;  // Channels interleaved on the line.
-  int64_t rank_step = 0;
   int64_t line_taps = 0;
   std::vector<VectorBytes> patterns;
 

@@ -68,7 +68,7 @@ class StripLister {
       int64_t taps = 1;
       for (const int64_t count : taps_) taps *= count;
       sweep_.strips.push_back({.src = first,
-.dst = std::exchange(next_dst_, next_dst_ + band.outputs * width_),
+                               .dst = std::exchange(next_dst_, next_dst_ + band.outputs * width_),
                                .rows = band.outputs,
                                .row_step = band.outputs > 1 ? step : 0,
                                .width = width_,
@@ -173,6 +173,40 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
     const int64_t fitting = kVectorsTogether * lanes / std::max<int64_t>(slice, 1);
     sweep.slices_together = std::max<int64_t>(fitting / 4 * 4, 1);
   }
+  return sweep;
+}
+
+std::optional<Sweep> BuildScanSweep(Dims dims, int64_t lanes, int64_t kernel,
+                                    const Box::Side& side) {
+  const int64_t width = TakeWidth(dims);
+  if (width < lanes) return std::nullopt;
+  Sweep sweep{.outputs = width};
+  for (int64_t x = 0; x < width; x += lanes) {
+    sweep.columns.push_back({std::min(x, width - lanes), std::min(x, width - lanes)});
+  }
+  std::ranges::reverse(dims);
+  for (const Dim& dim : dims) {
+    const int64_t count = std::ssize(sweep.columns);
+    if (dim.IsFolded()) {
+      sweep.rank_step = dim.rank_step;
+      sweep.scan = {side.length,
+                    side.outputs,
+                    kernel,
+                    dim.step,
+                    side.window_start,
+                    dim.stride,
+                    sweep.outputs,
+                    CeilDiv(count, kScannedColumns) * kScannedColumns};
+    }
+    for (int64_t i = 1; i < dim.outputs && !dim.IsFolded(); ++i) {
+      for (int64_t c = 0; c < count; ++c) {
+        const Column first = sweep.columns[c];
+        sweep.columns.push_back({first.src + i * dim.stride, first.dst + i * sweep.outputs});
+      }
+    }
+    sweep.outputs *= dim.outputs;
+  }
+  while (sweep.columns.size() % kScannedColumns != 0) sweep.columns.push_back(sweep.columns.back());
   return sweep;
 }
 

@@ -38,6 +38,10 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead = 0);
 // For a long list that is read as Sweep::streams says: each tap prefetches the one read after it.
 void PrefetchFollowingTaps(std::span<Tap> taps, int64_t streams);
 
+// `side` is that of the one folded axis. Gives nothing if rows are narrower than a vector.
+std::optional<Sweep> BuildScanSweep(Dims dims, int64_t lanes, int64_t kernel,
+                                    const Box::Side& side);
+
 // For the rest, the last folded axis and those after it make a line. They give nothing if that line
 // is not contiguous. The runs loop folds one axis only, which has no dilation.
 std::optional<Sweep> BuildRunsSweep(Dims dims, int64_t lanes);

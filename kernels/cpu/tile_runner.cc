@@ -9,8 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/box_fold.h"
 #include "kernels/cpu/row_list.h"
-#include "kernels/cpu/scaled_norm.h"
-
 namespace poolserve::cpu {
 namespace {
 
@@ -109,6 +107,13 @@ absl::Status TileRunner::Finish(const std::byte* states, Range chunks) {
   const int64_t size = SizeOf(recipe_.result);
   int64_t output = 0;
   bool overflows = false;
+  if (recipe_.NeedsNoFinish() && SizeOf(recipe_.channels[0].merge->lane) == size) {
+    ForEachRun(corner, lengths, kernel_.result_strides(), [&](int64_t first, int64_t length) {
+      std::memcpy(data_.result + first * size, states, length * size);
+      states += length * size;
+    });
+    return absl::OkStatus();
+  }
   ForEachRun(corner, lengths, kernel_.result_strides(), [&](int64_t first, int64_t length) {
     for (int64_t done = 0; done < length; done += kFinishPiece) {
       const int64_t count = std::min(kFinishPiece, length - done);
@@ -149,17 +154,31 @@ Folded TileRunner::FoldedAt(const std::byte* states, int64_t output) const {
 
 void TileRunner::RedoNorms(const Folded& folded, int64_t output, int64_t count,
                            absl::FunctionRef<void(int64_t, Norm)> redo) {
+  const Op& op = kernel_.op();
+  if (scaled_powers_ == nullptr) {
+    // The whole tile, since its groups may overlap and each alone would cost its size.
+    const OpData data = {kernel_.scaled(), data_.x,       data_.mask,
+                         data_.weights,    data_.indices, nullptr};
+    TileRunner runner(data, grid_, tile_, arena_);
+    std::byte* const states = arena_.Take(runner.layout_.bytes());
+    runner.FoldPart({0, tile_.chunks}, states);
+    scaled_powers_ = reinterpret_cast<const double*>(states);
+  }
   std::array<double, kFinishPiece> sums;
   std::array<double, kFinishPiece> counts;
   kernel_.target().Convert(recipe_.real, folded.values, DType::kFloat64, sums.data(), count);
-  if (recipe_.may_be_empty) {
+  if (recipe_.NeedsCounts()) {
     kernel_.target().Convert(recipe_.real, folded.counts, DType::kFloat64, counts.data(), count);
   }
   for (int64_t i = 0; i < count; ++i) {
-    const bool empty =
-        recipe_.may_be_empty && counts[i] < static_cast<double>(kernel_.op().min_count);
+    const bool empty = recipe_.may_be_empty && counts[i] < static_cast<double>(op.min_count);
     if (empty || recipe_.TrustsPowers(sums[i])) continue;
-    redo(i, ScaledNorm(data_, grid_, grid_.Single(tile_, output + i), arena_));
+    Norm norm = {scaled_powers_[output + i], 1};
+    if (norm.scale > 0 && std::isfinite(norm.scale)) {
+      const double sum = scaled_powers_[layout_.plane() + output + i];
+      norm.factor = std::pow(op.fn == Fn::kPowerMean ? sum / counts[i] : sum, 1 / op.p);
+    }
+    redo(i, op.normalize && norm.scale * norm.factor < op.eps ? Norm{op.eps, 1} : norm);
   }
 }
 

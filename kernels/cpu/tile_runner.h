@@ -12,7 +12,6 @@
 #include "absl/status/status.h"
 #include "kernels/cpu/box_program.h"
 #include "kernels/cpu/op_data.h"
-#include "kernels/cpu/scaled_norm.h"
 #include "kernels/cpu/states.h"
 
 namespace poolserve::cpu {
@@ -31,6 +30,12 @@ class TileRunner {
   absl::Status FinishParts(std::span<const std::byte* const> parts, Range chunks);
 
  private:
+  // A product, because it may be out of a double's range.
+  struct Norm {
+    double scale;
+    double factor;
+  };
+
   using Leaf = absl::FunctionRef<void(int64_t, std::byte*)>;
 
   void FoldTree(Range leaves, Leaf leaf, std::byte* states);
@@ -51,6 +56,7 @@ class TileRunner {
   Arena& arena_;
   const StateLayout layout_;
   std::shared_ptr<const BoxProgram> program_;  // Of any chunk: they share what finishing needs.
+  const double* scaled_powers_ = nullptr;      // Folded when a group first needs them.
 };
 
 }  // namespace poolserve::cpu

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kLongRun = 1024;
 constexpr int64_t kShortRun = 64;
 // Overlapping windows may take a box this far past its budget, rather than be folded one by one.
-constexpr double kOverlapAllowance = 32;
+constexpr int64_t kOverlapAllowance = 32;
 
 bool IsSegments(const Axis& axis) { return axis.kind == Axis::Kind::kSegments; }
 
@@ -23,7 +23,8 @@ int64_t EvenStep(int64_t total, int64_t step, int64_t multiple) {
 
 }  // namespace
 
-Tiling::Tiling(const Op& op, int64_t budget, bool picks) : op_(op), picks_(picks) {
+Tiling::Tiling(const Op& op, int64_t budget, int64_t joined_budget, bool picks)
+    : op_(op), picks_(picks) {
   const size_t rank = op.axes.size();
   bool overlaps = false;
   for (size_t i = 0; i < rank; ++i) {
@@ -42,7 +43,8 @@ Tiling::Tiling(const Op& op, int64_t budget, bool picks) : op_(op), picks_(picks
   }
   for (size_t i = 1; i < rank && SampleVolume() > kOverlapAllowance * limit; ++i) CutTaps(i, limit);
   Balance();
-  const auto samples = static_cast<int64_t>(limit / std::max(SampleVolume(), 1.0));
+  const auto samples =
+      static_cast<int64_t>(static_cast<double>(joined_budget) / std::max(SampleVolume(), 1.0));
   cuts_[0].outputs = std::clamp<int64_t>(samples, 1, cuts_[0].outputs);
   cuts_[0].outputs = EvenStep(op.axes[0].size, cuts_[0].outputs, rank == 1 ? kShortRun : 1);
 }
@@ -146,23 +148,30 @@ void Tiling::Balance() {
   }
 }
 
-TileGrid::TileGrid(const Tiling& tiling, std::span<const Range> segments)
+TileGrid::TileGrid(const Tiling& tiling, std::span<const Range> segments, int64_t growth)
     : tiling_(tiling), op_(tiling.op()), segments_(segments.data()) {
   for (size_t i = 0; i < op_.axes.size(); ++i) {
     const int64_t outputs = op_.axes[i].outputs;
-    const int64_t step = tiling.cut(i).outputs;
+    int64_t step = tiling.cut(i).outputs;
+    if (i == 0 && growth > 1)
+      step = EvenStep(outputs, step * growth, op_.axes.size() == 1 ? kShortRun : 1);
+    steps_.push_back(step);
     counts_.push_back(step == outputs ? 1 : CeilDiv(outputs, step));
   }
   if (op_.segments) {
     const Tiling::Cut cut = tiling.cut(1);
     Range hull = {};
+    int64_t taps = 0;  // Spans may overlap, and each costs its length.
     for (int64_t i = 0; i < std::ssize(segments); ++i) {
       const Band band = BandAt(1, i);
       const Range own = {band.first, band.first + band.taps};
       hull = {std::min(hull.begin, own.begin), std::max(hull.end, own.end)};
-      if (i == 0 || hull.end - hull.begin > cut.taps || i - segment_cuts_.back() >= cut.outputs) {
+      taps += band.taps;
+      if (i == 0 || hull.end - hull.begin > cut.taps || i - segment_cuts_.back() >= cut.outputs ||
+          taps / kOverlapAllowance > cut.taps) {
         segment_cuts_.push_back(i);
         hull = own;
+        taps = band.taps;
       }
       if (band.taps > cut.taps) max_chunks_ = std::max(max_chunks_, CeilDiv(band.taps, cut.taps));
     }
@@ -183,7 +192,7 @@ Tile TileGrid::At(int64_t index) const {
       position = index % counts_[i];
       index /= counts_[i];
     }
-    const int64_t step = tiling_.cut(i).outputs;
+    const int64_t step = steps_[i];
     tile.axes[i] =
         IsSegments(op_.axes[i])
             ? SpanOf(i, segment_cuts_[position],
@@ -193,16 +202,6 @@ Tile TileGrid::At(int64_t index) const {
     tile.chunks *= tile.axes[i].chunks;
   }
   return tile;
-}
-
-Tile TileGrid::Single(const Tile& tile, int64_t output) const {
-  Tile single{.axes = tile.axes};
-  for (size_t i = tile.axes.size(); i-- > 0;) {
-    single.axes[i] = SpanOf(i, tile.axes[i].begin + output % tile.axes[i].outputs, 1);
-    single.chunks *= single.axes[i].chunks;
-    output /= tile.axes[i].outputs;
-  }
-  return single;
 }
 
 Box TileGrid::BoxOf(const Tile& tile, int64_t chunk) const {

@@ -66,8 +66,9 @@ class Tiling {
     int64_t taps;  // For segments, also the most elements that a tile of several may span.
   };
 
-  // Aims at boxes of `budget` elements. With `picks`, a group is only its first or last tap.
-  Tiling(const Op& op, int64_t budget, bool picks);
+  // Cuts a sample into boxes of about `budget` elements, and joins smaller samples up to
+  // `joined_budget`. With `picks`, a group is only its first or last tap.
+  Tiling(const Op& op, int64_t budget, int64_t joined_budget, bool picks);
 
   const Op& op() const { return op_; }
   bool picks() const { return picks_; }
@@ -97,14 +98,13 @@ class Tiling {
 // The tiles of one request.
 class TileGrid {
  public:
-  TileGrid(const Tiling& tiling, std::span<const Range> segments);
+  // A tile takes `growth` times as many samples as the tiling says.
+  TileGrid(const Tiling& tiling, std::span<const Range> segments, int64_t growth);
 
   int64_t size() const { return size_; }
   int64_t max_chunks() const { return max_chunks_; }
 
   Tile At(int64_t index) const;
-  // The tile of one output, given by its position in `tile`.
-  Tile Single(const Tile& tile, int64_t output) const;
   Box BoxOf(const Tile& tile, int64_t chunk) const;
 
  private:
@@ -116,6 +116,7 @@ class TileGrid {
   const Op& op_;
   const Range* segments_;
   std::vector<int64_t> segment_cuts_;  // Where each tile starts, and then the end.
+  PerAxis<int64_t> steps_;
   PerAxis<int64_t> counts_;
   int64_t size_ = 1;
   int64_t max_chunks_ = 1;

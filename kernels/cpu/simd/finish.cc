@@ -44,7 +44,8 @@ class Finisher {
         op_.exact ? EmitExactMeans() : EmitMeans(folded_.values);
         break;
       case Formula::kSumSqrtN:
-        EmitEach([&](int64_t i) HWY_ATTR { return hn::Div(Field(0, i), hn::Sqrt(Total(i))); });
+        EmitEach([=](const Folded& f, int64_t i)
+                     HWY_ATTR { return hn::Div(Field(f, 0, i), hn::Sqrt(Total(f, i))); });
         break;
       case Formula::kRoot:
       case Formula::kPowerMean:
@@ -52,13 +53,14 @@ class Finisher {
         if (!TrustsAllPowers()) outcome = FinishOutcome::kNeedsScaling;
         break;
       case Formula::kLogSum:
-        EmitEach([&](int64_t i) HWY_ATTR { return Log<T>(Field(0, i)); });
+        EmitEach([=](const Folded& f, int64_t i) HWY_ATTR { return Log<T>(Field(f, 0, i)); });
         break;
       case Formula::kLogSumExp:
-        EmitEach([&](int64_t i) HWY_ATTR { return hn::Add(Field(0, i), Log<T>(Field(1, i))); });
+        EmitEach([=](const Folded& f, int64_t i)
+                     HWY_ATTR { return hn::Add(Field(f, 0, i), Log<T>(Field(f, 1, i))); });
         break;
       case Formula::kVariance:
-        EmitEach([&](int64_t i) HWY_ATTR { return Variance(i); });
+        EmitVariances();
         break;
     }
     if (recipe_.may_be_empty) FillEmptyGroups();
@@ -69,11 +71,11 @@ class Finisher {
   static HWY_INLINE Vec<T> At(const std::byte* data, int64_t i) {
     return hn::LoadU(Tag<T>(), reinterpret_cast<const T*>(data) + i);
   }
-  HWY_INLINE Vec<T> Field(int field, int64_t i) const {
-    return At(folded_.values, field * folded_.plane + i);
+  static HWY_INLINE Vec<T> Field(const Folded& f, int field, int64_t i) {
+    return At(f.values, field * f.plane + i);
   }
-  HWY_INLINE Vec<T> Total(int64_t i) const {
-    return At(folded_.weights != nullptr ? folded_.weights : folded_.counts, i);
+  static HWY_INLINE Vec<T> Total(const Folded& f, int64_t i) {
+    return At(f.weights != nullptr ? f.weights : f.counts, i);
   }
   DType Lane() const { return recipe_.channels[0].merge->lane; }
 
@@ -87,7 +89,9 @@ class Finisher {
     T* const results = needs_conversion ? buffer_ : reinterpret_cast<T*>(out_);
     const int64_t count = count_;
     const T* const end = results + (needs_conversion ? kFinishPiece : count);
-    for (int64_t i = 0; i < count; i += kLanes<T>) StoreBefore(compute(i), results + i, end);
+    const Folded folded = folded_;  // A copy tells the compiler that no store changes it.
+    for (int64_t i = 0; i < count; i += kLanes<T>)
+      StoreBefore(WithOneNan<T>(compute(folded, i)), results + i, end);
     if (needs_conversion) Emit(recipe_.real, buffer_);
   }
 
@@ -113,10 +117,10 @@ class Finisher {
   void EmitMeans(const std::byte* sums) {
     const std::byte* const pads = folded_.pads;
     const Vec<T> pad_value = Splat<T>(op_.pad_value);
-    EmitEach([&](int64_t i) HWY_ATTR {
-      if (pads == nullptr) return hn::Div(At(sums, i), Total(i));
+    EmitEach([=](const Folded& f, int64_t i) HWY_ATTR {
+      if (pads == nullptr) return hn::Div(At(sums, i), Total(f, i));
       return hn::Div(hn::MulAdd(At(pads, i), pad_value, At(sums, i)),
-                     hn::Add(Total(i), At(pads, i)));
+                     hn::Add(Total(f, i), At(pads, i)));
     });
   }
 
@@ -176,8 +180,8 @@ class Finisher {
     const double p = op_.p;
     const bool averages = recipe_.formula == Formula::kPowerMean;
     const Vec<T> floor = Splat<T>(op_.normalize ? op_.eps : 0);
-    EmitEach([&](int64_t i) HWY_ATTR {
-      const Vec<T> sum = averages ? hn::Div(Field(0, i), Total(i)) : Field(0, i);
+    EmitEach([=](const Folded& f, int64_t i) HWY_ATTR {
+      const Vec<T> sum = averages ? hn::Div(Field(f, 0, i), Total(f, i)) : Field(f, 0, i);
       return AtLeast(floor, p == 1 ? sum : (p == 2 ? hn::Sqrt(sum) : root(sum)));
     });
   }
@@ -192,24 +196,33 @@ class Finisher {
     return doubtful == 0;
   }
 
-  HWY_INLINE Vec<T> Variance(int64_t i) const {
-    const Vec<T> pivot = Field(0, i);
-    const Vec<T> weight = Field(1, i);
-    const Vec<T> sum = Field(2, i);
+  void EmitVariances() {
+    const Vec<T> correction = Splat<T>(op_.correction);
+    const bool weighted = op_.weights.has_value();
+    const bool takes_root = op_.fn == Fn::kStd;
+    EmitEach([=](const Folded& f, int64_t i) HWY_ATTR {
+      const Vec<T> variance = Variance(f, i, correction, weighted);
+      return takes_root ? hn::Sqrt(variance) : variance;
+    });
+  }
+
+  static HWY_INLINE Vec<T> Variance(const Folded& f, int64_t i, Vec<T> correction, bool weighted) {
+    const Vec<T> pivot = Field(f, 0, i);
+    const Vec<T> weight = Field(f, 1, i);
+    const Vec<T> sum = Field(f, 2, i);
     // squares - sum * sum / weight, with the division's remainder kept.
     const Vec<T> mean = hn::Div(sum, weight);
     const Vec<T> remainder = FusedNegMulAdd<T>(mean, weight, sum);
-    Vec<T> spread = hn::NegMulAdd(mean, remainder, FusedNegMulAdd<T>(mean, sum, Field(3, i)));
+    Vec<T> spread = hn::NegMulAdd(mean, remainder, FusedNegMulAdd<T>(mean, sum, Field(f, 3, i)));
     // Rounding can leave a trace of either sign. Only negative weights give a truly negative one.
-    const Vec<T> trace = hn::Mul(hn::Abs(Field(3, i)), Splat<T>(4 * Limits<T>::epsilon()));
-    spread = op_.weights ? hn::IfThenZeroElse(hn::Lt(hn::Abs(spread), trace), spread)
-                         : AtLeast(Splat<T>(0), spread);
+    const Vec<T> trace = hn::Mul(hn::Abs(Field(f, 3, i)), Splat<T>(4 * Limits<T>::epsilon()));
+    spread = weighted ? hn::IfThenZeroElse(hn::Lt(hn::Abs(spread), trace), spread)
+                      : AtLeast(Splat<T>(0), spread);
     // A lone infinity has no other element to make its variance NaN.
     spread = hn::Add(spread, hn::Sub(pivot, pivot));
-    const Vec<T> freedom = hn::Sub(weight, Splat<T>(op_.correction));
-    const Vec<T> variance = hn::IfThenElse(hn::Gt(freedom, Splat<T>(0)), hn::Div(spread, freedom),
-                                           Splat<T>(Limits<T>::quiet_NaN()));
-    return op_.fn == Fn::kStd ? hn::Sqrt(variance) : variance;
+    const Vec<T> freedom = hn::Sub(weight, correction);
+    return hn::IfThenElse(hn::Gt(freedom, Splat<T>(0)), hn::Div(spread, freedom),
+                          Splat<T>(Limits<T>::quiet_NaN()));
   }
 
   void FillEmptyGroups() {

@@ -40,13 +40,13 @@ inline bool MaxRaisesTheFlag() {
   return raised;
 }
 
-
 template <class Careful, class Hasty>
 void AddHastyLoops(SimdTarget& target) {
   Loops& loops = AddLoops<Careful>(target);
   loops.fold_slid = FoldSlid<Careful, false>;
   if (!MaxRaisesTheFlag()) return;
   loops.fold_lanes = CarefulIfNan<FoldLanes<Hasty>, FoldLanes<Careful>>;
+  loops.fold_scanned = CarefulIfNan<FoldScanned<Hasty>, FoldScanned<Careful>>;
   loops.fold_runs = CarefulIfNan<FoldRuns<Hasty>, FoldRuns<Careful>>;
   loops.fold_permuted = CarefulIfNan<FoldPermuted<Hasty>, FoldPermuted<Careful>>;
   loops.fold_slid = CarefulIfNan<FoldSlid<Hasty>, FoldSlid<Careful, false>>;

@@ -70,7 +70,8 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& shar
   };
 
   // Narrow rows are folded several at a time, and wide ones a few vectors at a time.
-  const bool across_rows = rows.count > 1 && rows.width < std::min<int64_t>(rows.count, kMany) * kStep;
+  const bool across_rows =
+      rows.count > 1 && rows.width < std::min<int64_t>(rows.count, kMany) * kStep;
   const int64_t last_x = std::max<int64_t>(rows.width - kStep, 0);
   for (int64_t row = 0; row < rows.count; row += across_rows ? kFew : 1) {
     int64_t x = 0;
@@ -80,7 +81,8 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& shar
       for (; x + kMany * kStep <= rows.width; x += kMany * kStep) {
         State states[kMany];
         FoldTapsAt(source, rows.taps, src + x, states);
-        finish(states, [&](int i) { return dst + x + i * kStep; }, std::false_type());
+        finish(
+            states, [&](int i) { return dst + x + i * kStep; }, std::false_type());
       }
       if (x == rows.width) continue;
     }
@@ -95,8 +97,10 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& shar
     for (; x < rows.width; x += across_rows ? kStep : kFew * kStep) {
       const auto at = [&](int i) { return std::min(x + i * spread, last_x); };
       State states[kFew];
-      FoldTaps(source, rows.taps, [&](int i) { return src[i] + at(i); }, states);
-      finish(states, [&](int i) { return dst[i] + at(i); }, std::true_type());
+      FoldTaps(
+          source, rows.taps, [&](int i) { return src[i] + at(i); }, states);
+      finish(
+          states, [&](int i) { return dst[i] + at(i); }, std::true_type());
     }
   }
 }
@@ -122,7 +126,7 @@ HWY_NOINLINE void FoldManyTaps(const Source& source, const FoldParams& params, R
     const Tap both[2] = {{0}, {kSize}};
     return FoldRows(States<R>(params, kPlane), {buffers, row.width, {both, 2}, row.divisor}, sink);
   }
-  // Memory is fastest when it is read at a few places far apart, each of them in order.
+  // A turn takes taps from all over the list, unless they are neighbouring rows.
   const int64_t turns = CeilDiv(all.count, streams);
   const int64_t fewest = all.count / turns;
   const int64_t with_more = all.count % turns;

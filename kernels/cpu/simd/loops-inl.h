@@ -11,6 +11,7 @@
 #include "kernels/cpu/simd/lanes_loop-inl.h"
 #include "kernels/cpu/simd/permute_loop-inl.h"
 #include "kernels/cpu/simd/runs_loop-inl.h"
+#include "kernels/cpu/simd/scan_loop-inl.h"
 #include "kernels/cpu/simd/slide_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,6 +47,7 @@ Loops& AddLoops(SimdTarget& target) {
                                                  .ranked = R::kRanked,
                                                  .fold_lanes = FoldLanes<Source>});
   if constexpr (Source::kLoad != Load::kWeighted) {
+    loops.fold_scanned = FoldScanned<Source>;
     loops.fold_runs = FoldRuns<Source>;
     loops.fold_permuted = FoldPermuted<Source>;
     loops.lift = Lift<Source>;

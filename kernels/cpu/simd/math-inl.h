@@ -24,11 +24,17 @@ inline constexpr int kExponentBias = Limits<T>::max_exponent - 1;
 
 template <class T, size_t kTerms>
 HWY_INLINE Vec<T> Polynomial(Vec<T> x, const std::array<double, kTerms>& coefficients) {
-  Vec<T> sum = Splat<T>(coefficients[kTerms - 1]);
+  // Even and odd terms apart, which halves the wait for the result.
+  const Vec<T> square = hn::Mul(x, x);
+  Vec<T> sums[2];
+  sums[(kTerms - 1) % 2] = Splat<T>(coefficients[kTerms - 1]);
+  sums[kTerms % 2] = Splat<T>(coefficients[kTerms - 2]);
 #pragma GCC unroll 16
-  for (size_t i = 1; i < kTerms; ++i)
-    sum = hn::MulAdd(sum, x, Splat<T>(coefficients[kTerms - 1 - i]));
-  return sum;
+  for (size_t i = 3; i <= kTerms; ++i) {
+    Vec<T>& sum = sums[(kTerms - i) % 2];
+    sum = hn::MulAdd(sum, square, Splat<T>(coefficients[kTerms - i]));
+  }
+  return hn::MulAdd(sums[1], x, sums[0]);
 }
 
 template <size_t kTerms>
@@ -72,13 +78,13 @@ struct PowerOfTwo {
   Vec<T> value;
 };
 
-// exp(-distance) for distance >= 0. It stops falling where it no longer counts beside 1.
+// sum + exp(-distance) for distance >= 0. It stops falling where it no longer counts beside 1.
 template <class T>
-HWY_INLINE Vec<T> Decay(Vec<T> distance) {
+HWY_INLINE Vec<T> AddDecayed(Vec<T> sum, Vec<T> distance) {
   const Vec<T> x = AtLeast(Splat<T>(-kExponentBias<T> * 3 / 4),
                            hn::Mul(distance, Splat<T>(-std::numbers::log2e)));
   const PowerOfTwo<T> whole(x);
-  return hn::Mul(Exp2Fraction<T>(hn::Sub(x, whole.exponent)), whole.value);
+  return hn::MulAdd(Exp2Fraction<T>(hn::Sub(x, whole.exponent)), whole.value, sum);
 }
 
 // log2(x) as an integer and a part of at most 1/2, for finite x above 0.

@@ -1,5 +1,5 @@
-// The loop for any short window along a contiguous line. It folds the rows of a window lane by lane,
-// and then gathers each tap along the line from those registers, by a table. So any stride,
+// The loop for any short window along a contiguous line. It folds the rows of a window lane by
+// lane, and then gathers each tap along the line from those registers, by a table. So any stride,
 // dilation, padding and small number of channels takes the same code.
 
 #if defined(POOLSERVE_KERNELS_CPU_SIMD_PERMUTE_LOOP_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -9,8 +9,8 @@
 #define POOLSERVE_KERNELS_CPU_SIMD_PERMUTE_LOOP_INL_H_
 #endif
 
+#include "kernels/cpu/simd/rows-inl.h"
 #include "kernels/cpu/simd/shuffles-inl.h"
-#include "kernels/cpu/simd/sources-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
@@ -52,10 +52,11 @@ HWY_NOINLINE void FoldPermutedWith(const Sweep& sweep, const Operands& operands)
   const std::span<const Block> blocks = sweep.blocks;
   const VectorBytes* const patterns = sweep.patterns.data();
   const Vec<Lane> rank_step = Splat<Lane>(R::kRanked ? sweep.rank_step : 0);
-  const auto fold = [&](const Strip& strip, const auto* row, Sink<R> sink) POOLSERVE_INLINE_LAMBDA {
+  const auto fold = [&](const StripRows<Source>& rows) POOLSERVE_INLINE_LAMBDA {
+    const Strip& strip = rows.strip;
     const TapList taps = {sweep.taps.data() + strip.first_tap, strip.taps};
     const Vec<Lane> row_divisor = Splat<Lane>(R::kDivides ? strip.divisor : 1);
-    for (int64_t rows = strip.rows; rows > 0; --rows, row += strip.row_step) {
+    rows.ForEach([&](const auto* row, Sink<R> sink) POOLSERVE_INLINE_LAMBDA {
       for (const Block block : blocks) {
         const VectorBytes* const pattern = patterns + block.pattern;
         Vec<Lane> divisor = row_divisor;
@@ -72,7 +73,7 @@ HWY_NOINLINE void FoldPermutedWith(const Sweep& sweep, const Operands& operands)
           sink.next += block.outputs;
         }
       }
-    }
+    });
   };
   ForEachStrip(source, sweep, operands, fold);
 }

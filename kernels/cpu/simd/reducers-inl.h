@@ -95,6 +95,7 @@ struct Sum : ReducerBase<Reducer::kSum, T, 1> {
   using State = Fields<T, 1>;
   static constexpr bool kDivides = std::is_floating_point_v<T>;
 
+  HWY_INLINE State Encode(State state) const { return {WithOneNan<T>(state.field[0])}; }
   // Only minus zero leaves the bits of every value alone.
   HWY_INLINE State Identity() const { return {Splat<T>(-0.0)}; }
   HWY_INLINE State Combine(State a, State b) const { return {hn::Add(a.field[0], b.field[0])}; }
@@ -106,6 +107,7 @@ struct Product : ReducerBase<Reducer::kProduct, T, 1> {
   using Product::ReducerBase::ReducerBase;
   using State = Fields<T, 1>;
 
+  HWY_INLINE State Encode(State state) const { return {WithOneNan<T>(state.field[0])}; }
   HWY_INLINE State Identity() const { return {Splat<T>(1)}; }
   HWY_INLINE State Combine(State a, State b) const { return {hn::Mul(a.field[0], b.field[0])}; }
 };
@@ -246,9 +248,9 @@ struct LogSumExp : ReducerBase<Reducer::kLogSumExp, T, 2> {
   HWY_INLINE State Identity() const { return {Splat<T>(-Limits<T>::infinity()), Splat<T>(0)}; }
   HWY_INLINE State Start(Vec<T> x) const { return {x, Splat<T>(1)}; }
 
-  // What x adds to the sum, where `largest` is known already and has been made finite.
-  static HWY_INLINE Vec<T> Term(Vec<T> x, Vec<T> largest) {
-    return Decay<T>(AtLeast(Splat<T>(0), hn::Sub(largest, x)));
+  // Where `largest` is known already, and has been made finite.
+  static HWY_INLINE Vec<T> AddTerm(Vec<T> sum, Vec<T> x, Vec<T> largest) {
+    return AddDecayed<T>(sum, AtLeast(Splat<T>(0), hn::Sub(largest, x)));
   }
 
   // A NaN reaches the sum through the distance. Equal infinities must not.
@@ -257,9 +259,31 @@ struct LogSumExp : ReducerBase<Reducer::kLogSumExp, T, 2> {
                                                hn::Abs(hn::Sub(a.field[0], b.field[0])));
     const Mask<T> b_is_larger = hn::Gt(b.field[0], a.field[0]);
     return {hn::Max(a.field[0], b.field[0]),
-            hn::MulAdd(hn::IfThenElse(b_is_larger, a.field[1], b.field[1]), Decay<T>(distance),
+            hn::MulAdd(hn::IfThenElse(b_is_larger, a.field[1], b.field[1]),
+                       AddDecayed<T>(Splat<T>(-0.0), distance),
                        hn::IfThenElse(b_is_larger, b.field[1], a.field[1]))};
   }
+};
+
+// The largest magnitude, and the sum of powers relative to it. Slow, but nothing leaves its range.
+struct ScaledPowers : ReducerBase<Reducer::kScaledPowers, double, 2> {
+  explicit ScaledPowers(const FoldParams& params) : ReducerBase(params), power(params.p) {}
+
+  HWY_INLINE State Identity() const { return {Splat<double>(0), Splat<double>(0)}; }
+  HWY_INLINE State Combine(State a, State b) const {
+    Merge(a, b);
+    return a;
+  }
+  HWY_NOINLINE void Merge(State& a, const State& b) const {
+    const Mask<double> b_is_larger = hn::Gt(b.field[0], a.field[0]);
+    const Vec<double> largest = hn::Max(a.field[0], b.field[0]);
+    const Vec<double> ratio = hn::IfThenElse(hn::Eq(a.field[0], b.field[0]), Splat<double>(1),
+                                             hn::Div(hn::Min(a.field[0], b.field[0]), largest));
+    a = {largest, hn::MulAdd(hn::IfThenElse(b_is_larger, a.field[1], b.field[1]), power(ratio),
+                             hn::IfThenElse(b_is_larger, b.field[1], a.field[1]))};
+  }
+
+  Power<double> power;
 };
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE

@@ -19,7 +19,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
 
-inline constexpr int kStreams = 4;
 // A leaf is a few chains end to end, and a long run is a tree of leaves. That bounds the rounding
 // error at any length.
 inline constexpr int64_t kChainVectors = 32;
@@ -76,8 +75,9 @@ HWY_NOINLINE void FoldLeaves(const Source& shared_source,
         Prefetch<Lane>(chain + t * step + i * stream_step, kPrefetchBytes / sizeof(*run), 0);
         return chain + t * step + i * stream_step;
       };
-      const auto ranks = [&](int64_t t)
-                             POOLSERVE_INLINE_LAMBDA { return ranks_from((done + t) * vector_rank); };
+      const auto ranks = [&](int64_t t) POOLSERVE_INLINE_LAMBDA {
+        return ranks_from((done + t) * vector_rank);
+      };
       FoldChains(source, std::min(vectors - done, kChainVectors), address, ranks, states);
       if (done > 0) {
         POOLSERVE_UNROLLED (i, kCount) {
@@ -108,8 +108,8 @@ template <class R>
 HWY_NOINLINE void Append(const R& reducer, const RunLayout<typename R::Lane>& layout,
                          typename R::State& state, const typename R::State& later,
                          int64_t vectors) {
-  state = reducer.Combine(
-      state, AddRank<R>(later, Splat<typename R::Lane>(vectors * layout.vector_rank)));
+  state = reducer.Combine(state,
+                          AddRank<R>(later, Splat<typename R::Lane>(vectors * layout.vector_rank)));
 }
 
 // Folds `vectors` whole vectors in each stream, into out[i * kLanes].
@@ -170,7 +170,8 @@ HWY_INLINE typename R::State Halve(const R& reducer, typename R::State low,
   return reducer.Combine(low, high);
 }
 
-// Turns the states of `count` runs into a lane for each, in an order that is the same for every run.
+// Turns the states of `count` runs into a lane for each, in an order that is the same for every
+// run.
 template <class R>
 HWY_INLINE typename R::State FoldAcross(const R& reducer, typename R::State* states,
                                         int64_t count) {
@@ -214,7 +215,6 @@ HWY_NOINLINE void FoldChannels(const R& reducer, const RunLayout<typename R::Lan
   }
 }
 
-
 // Stores the outputs of up to kLanes runs, and moves the sink on.
 template <class R>
 HWY_NOINLINE void StoreRuns(const R& reducer, const RunLayout<typename R::Lane>& layout,
@@ -254,6 +254,16 @@ HWY_NOINLINE void FoldShares(const Source& source, const RunLayout<typename Sour
         FoldLongRuns(source, layout, run + row * strip.row_step, strip.width, stream_step,
                      states + row);
       }
+    }
+    if (Source::Reducer::kFields == 1 && layout.inner == 1 && rows == kBatch) {
+      // The common case, without the calls.
+      const Sink<typename Source::Reducer> own = sink;
+      for (int i = 0; i < kStreams; ++i) {
+        const auto state = FoldAcross(source.reducer, states + i * kBatch, kBatch);
+        own.template Store<false>(
+            source.reducer, own.Divided(state, hn::Load(Tag<Lane>(), divisors)), i * share + done);
+      }
+      continue;
     }
     for (int i = 0; i < kStreams; ++i) {
       auto own = sink;

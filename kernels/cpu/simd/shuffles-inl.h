@@ -55,7 +55,6 @@ HWY_INLINE Vec<T> Permute(Vec<T> low, Vec<T> high, Vec<Signed<T>> indices) {
 #endif
 }
 
-
 // Leaves the even lanes of both vectors in `low`, and the odd ones in `high`.
 template <class T>
 HWY_INLINE void Deinterleave(Vec<T>& low, Vec<T>& high) {
@@ -88,8 +87,8 @@ HWY_INLINE void Deinterleave(Vec<T>& low, Vec<T>& high) {
 #endif
 }
 
-// The vector that starts at lane kFirst of `low` and goes on into `high`. It must differ from one of
-// them by a move of under 16 bytes.
+// The vector that starts at lane kFirst of `low` and goes on into `high`. It must differ from one
+// of them by a move of under 16 bytes.
 template <class T, int64_t kFirst>
 HWY_INLINE Vec<T> Slide(Vec<T> low, Vec<T> high) {
   constexpr int kBytes = kFirst * sizeof(T);

@@ -11,8 +11,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/simd/rows-inl.h"
 #include "kernels/cpu/simd/shuffles-inl.h"
-#include "kernels/cpu/simd/sources-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace poolserve::cpu::HWY_NAMESPACE {
@@ -25,8 +25,8 @@ HWY_INLINE typename R::State SlideStates(typename R::State low, typename R::Stat
   return low;
 }
 
-// Windows of 2 or 3 taps at a stride of 2. The last two taps are the even and odd lanes of a pair of
-// vectors, and a third is the odd lanes of the output before.
+// Windows of 2 or 3 taps at a stride of 2. The last two taps are the even and odd lanes of a pair
+// of vectors, and a third is the odd lanes of the output before.
 template <class Source, int kTaps>
 class HalvingWindows {
  public:
@@ -150,15 +150,16 @@ HWY_NOINLINE void FoldSlidWith(const Sweep& sweep, const Operands& operands) {
   using R = typename Source::Reducer;
   const Source source(*operands.params, operands.src_plane);
   const Windows windows(sweep);
-  const auto fold = [&](const Strip& strip, const auto* row, Sink<R> sink) POOLSERVE_INLINE_LAMBDA {
+  const auto fold = [&](const StripRows<Source>& rows) POOLSERVE_INLINE_LAMBDA {
+    const Strip& strip = rows.strip;
     const Tap* const listed = sweep.taps.data() + strip.first_tap;
     const auto divisor = Splat<typename R::Lane>(R::kDivides ? strip.divisor : 1);
     const int64_t width = strip.width;
-    const int64_t row_step = strip.row_step;
     const auto fold_rows = [&](auto rows_known, TapList taps) POOLSERVE_INLINE_LAMBDA {
-      for (int64_t rows = strip.rows; rows > 0; --rows, row += row_step, sink.next += width) {
-        windows.template FoldRow<rows_known>(source, taps, row, width, divisor, sink);
-      }
+      rows.ForEach([&](const auto* row, Sink<R> sink) POOLSERVE_INLINE_LAMBDA {
+        windows.template FoldRow<decltype(rows_known)::value>(source, taps, row, width, divisor,
+                                                              sink);
+      });
     };
     if (kRows == 0 || strip.taps != kRows) {
       return fold_rows(std::integral_constant<int, 0>(), {listed, strip.taps});

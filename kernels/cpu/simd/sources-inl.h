@@ -63,7 +63,8 @@ struct Sink {
   }
 
   HWY_INLINE void StoreIdentities(const R& reducer, int64_t count, int64_t offset = 0) const {
-    for (int64_t x = 0; x < count; x += kLanes<Lane>) Store(reducer, reducer.Identity(), offset + x);
+    for (int64_t x = 0; x < count; x += kLanes<Lane>)
+      Store(reducer, reducer.Identity(), offset + x);
   }
 
   Lane* next;
@@ -171,7 +172,8 @@ struct KeyMap {
     const Vec<Value> x = LoadWidened<Value>(data);
     if constexpr (kIsFloat) {
       const Vec<Lane> bits = As<Lane>(hn::MulAdd(x, flip, Splat<Value>(0)));
-      return hn::IfThenElse(hn::RebindMask(Tag<Lane>(), hn::Eq(x, x)), OrderedBits<Lane>(bits), Splat<Lane>(Limits<Lane>::max()));
+      return hn::IfThenElse(hn::RebindMask(Tag<Lane>(), hn::Eq(x, x)), OrderedBits<Lane>(bits),
+                            Splat<Lane>(Limits<Lane>::max()));
     } else {
       return hn::Xor(x, flip);
     }
@@ -248,7 +250,7 @@ HWY_INLINE void FoldChains(const Source& source, int64_t count, Address address,
       const Vec<Lane> largest = hn::Clamp(states[i].field[0], hn::Neg(top), top);
       Vec<Lane> sum = Splat<Lane>(0);
       for (int64_t t = 0; t < count; ++t) {
-        sum = hn::Add(sum, R::Term(source.map(address(t, i)), largest));
+        sum = R::AddTerm(sum, source.map(address(t, i)), largest);
       }
       states[i].field[1] = sum;
     }
@@ -261,6 +263,10 @@ HWY_INLINE void FoldChains(const Source& source, int64_t count, Address address,
       POOLSERVE_UNROLLED (t, kCount - 1) absorb(t + 1);
     } else {
       for (int64_t t = 1; t < count; ++t) absorb(t);
+    }
+    if constexpr (R::kName == Reducer::kMoments && Source::kLoad == Load::kValues) {
+      // The same value that absorbing gives, so that the compiler can drop those additions.
+      POOLSERVE_UNROLLED (i, kVectors) states[i].field[R::kWeight] = Splat<Lane>(count);
     }
   }
 }
@@ -299,26 +305,6 @@ HWY_INLINE void FoldTapsAt(const Source& source, TapList taps, const typename So
     return data + i * kLanes<typename Source::Lane>;
   };
   FoldTaps<kCount>(source, taps, origin, states);
-}
-
-// Calls fold(strip, data, sink) for each strip that has taps, in the order of their outputs.
-template <class Source, class Fold>
-HWY_INLINE void ForEachStrip(const Source& source, const Sweep& sweep, const Operands& operands,
-                             Fold fold) {
-  Sink<typename Source::Reducer> sink(sweep, operands);
-  const std::span<const Strip> strips = sweep.strips;
-  const auto* slice = reinterpret_cast<const typename Source::In*>(operands.src);
-  for (int64_t slices = sweep.slices; slices > 0; --slices, slice += sweep.slice_step) {
-    for (const Strip& strip : strips) {
-      const int64_t outputs = strip.rows * strip.width;
-      if (strip.taps == 0) {
-        sink.StoreIdentities(source.reducer, outputs);
-      } else {
-        fold(strip, slice + strip.src, sink);
-      }
-      sink.next += outputs;
-    }
-  }
 }
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE

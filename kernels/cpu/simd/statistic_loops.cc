@@ -21,6 +21,7 @@ void AddStatisticLoops(SimdTarget& target) {
 void InstallStatisticLoops(SimdTarget& target) {
   AddStatisticLoops<float>(target);
   AddStatisticLoops<double>(target);
+  AddLoops<States<ScaledPowers>>(target);
 }
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE

@@ -145,6 +145,17 @@ HWY_INLINE V AtLeast(V floor, V x) {
 #endif
 }
 
+// Which of two NaNs an operation passes on depends on the order of its operands, and so on the copy
+// of a loop that computed it. Results must not.
+template <class T>
+HWY_INLINE Vec<T> WithOneNan(Vec<T> x) {
+  if constexpr (std::is_integral_v<T>) {
+    return x;
+  } else {
+    return hn::IfThenElse(hn::Eq(x, x), x, Splat<T>(Limits<T>::quiet_NaN()));
+  }
+}
+
 // c - a * b with one rounding, which Highway does not promise without FMA instructions.
 template <class T>
 HWY_INLINE Vec<T> FusedNegMulAdd(Vec<T> a, Vec<T> b, Vec<T> c) {
@@ -177,17 +188,12 @@ HWY_INLINE Vec<float> ExtremeOrNan(Vec<float> a, Vec<float> b) {
 #endif
 }
 
-// Prefetching gains on Zen 5, which has AVX-512. On Zen 3, which has not, it slows reads from memory
-// by up to half.
-inline constexpr bool kPrefetches = kVectorBytes == 64;
-
 // For the vector at `index` of several side by side. The address may lie anywhere.
 template <class Lane, class In>
 HWY_INLINE void Prefetch(const In* data, int64_t ahead, int index) {
   constexpr int64_t kLoaded = kLanes<Lane> * sizeof(In);
-  if (!kPrefetches || ahead == 0 || index * kLoaded % kMaxVectorBytes != 0) return;
-  const uintptr_t address =
-      reinterpret_cast<uintptr_t>(data) + ahead * sizeof(In);
+  if (!Prefetches(kVectorBytes) || ahead == 0 || index * kLoaded % kMaxVectorBytes != 0) return;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + ahead * sizeof(In);
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
