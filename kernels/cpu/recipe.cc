@@ -84,6 +84,11 @@ class RecipeMaker {
     const Loops* staged = staged_term == Term::kMoment
                               ? merge
                               : target_.Find(reducer, lane, Load::kValues, staged_as);
+    // Converting is enough if the loop can do the rest.
+    if (const Loops* raising = staged_term == Term::kPower && load ? target_.Find(reducer, lane, *load, staged_as) : nullptr) {
+      staged = raising;
+      staged_term = Term::kConverted;
+    }
     return recipe_.channels.emplace_back(
         Channel{.role = role,
                 .term = fused != nullptr ? Term::kElement : staged_term,

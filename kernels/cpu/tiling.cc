@@ -6,8 +6,9 @@
 namespace poolserve::cpu {
 namespace {
 
-// Contiguous elements that a box keeps: enough for the prefetcher, or failing that for any vector.
-constexpr int64_t kLongRun = 1024;
+// Contiguous elements that a box keeps: enough for the prefetcher, which is this share of the
+// budget, or failing that enough for any vector.
+constexpr int64_t kLongRunsInBudget = 64;
 constexpr int64_t kShortRun = 64;
 // Overlapping windows may take a box this far past its budget, rather than be folded one by one.
 constexpr int64_t kOverlapAllowance = 32;
@@ -24,7 +25,7 @@ int64_t EvenStep(int64_t total, int64_t step, int64_t multiple) {
 }  // namespace
 
 Tiling::Tiling(const Op& op, int64_t budget, int64_t joined_budget, bool picks)
-    : op_(op), picks_(picks) {
+    : op_(op), picks_(picks), long_run_(std::max<int64_t>(budget / kLongRunsInBudget, 1024)) {
   const size_t rank = op.axes.size();
   bool overlaps = false;
   for (size_t i = 0; i < rank; ++i) {
@@ -33,7 +34,7 @@ Tiling::Tiling(const Op& op, int64_t budget, int64_t joined_budget, bool picks)
     overlaps = overlaps || Overlaps(i);
   }
   const auto limit = static_cast<double>(budget);
-  CutOutputs(kLongRun, limit);
+  CutOutputs(long_run_, limit);
   if (overlaps) CutOutputs(kShortRun, 2 * limit);
   for (size_t i = 1; i < rank; ++i) {
     if (!Overlaps(i)) CutTaps(i, limit);
@@ -124,7 +125,7 @@ void Tiling::CutOutputs(int64_t run, double budget) {
     int64_t least = CeilDiv(LeastLength(i, run), std::max<int64_t>(step, 1));
     // Neighbouring boxes share at most a third of their elements.
     if (Overlaps(i)) least = std::max(least, 2 * CeilDiv(a.Reach() - a.stride, a.stride));
-    if (IsSegments(a)) least = std::max(least, static_cast<int64_t>(budget) / kLongRun);
+    if (IsSegments(a)) least = std::max(least, static_cast<int64_t>(budget) / long_run_);
     Shrink(cuts_[i].outputs, least, budget);
   }
 }
@@ -134,7 +135,7 @@ void Tiling::CutTaps(size_t axis, double budget) {
   Cut& cut = cuts_[axis];
   if (cut.taps <= 1 || SampleVolume() <= budget) return;
   if (!IsSegments(a)) cut.outputs = 1;
-  Shrink(cut.taps, CeilDiv(LeastLength(axis, kLongRun), a.dilation), budget);
+  Shrink(cut.taps, CeilDiv(LeastLength(axis, long_run_), a.dilation), budget);
   if (IsSegments(a)) cut.outputs = std::min(std::max<int64_t>(a.outputs, 1), cut.taps);
 }
 

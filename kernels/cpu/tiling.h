@@ -92,6 +92,7 @@ class Tiling {
 
   const Op& op_;
   bool picks_;
+  int64_t long_run_;
   PerAxis<Cut> cuts_;
 };
 

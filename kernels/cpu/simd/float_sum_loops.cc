@@ -24,7 +24,9 @@ void InstallFloatSumLoops(SimdTarget& target) {
   AddLoops<Weighted<float, Bfloat16>>(target);
   AddLoops<Powers<float, float, Load::kMagnitudes>>(target);
   AddLoops<Powers<float, float, Load::kSquares>>(target);
-  AddLoops<Powers<float, float, Load::kCubes>>(target);
+  AddLoops<Powers<float, Float16, Load::kSquares>>(target);
+AddLoops<Powers<float, Bfloat16, Load::kSquares>>(target);
+AddLoops<Powers<float, float, Load::kCubes>>(target);
   AddLoops<Powers<double, double, Load::kSquares>>(target);
 }
 

@@ -35,72 +35,78 @@ struct Rows {
   int64_t count = 1;
   int64_t src_step = 0;
   int64_t dst_step = 0;
-  // For a single row: partial results to fold on top of.
+  // For a single row that is folded in turns: partial results to start from, and whether the sink
+  // takes those of this turn. They give the last vector a place of its own, and so can be updated.
   const typename Source::Lane* carry = nullptr;
+  bool is_partial = false;
 };
 
-// Always folds several vectors at once, to hide the latency of each. One that would pass the end
-// overlaps the one before, so that nothing past a row is read unless the row is narrower than it.
+// Folds several vectors at once where it can, to hide the latency of each. The last vector of a row
+// overlaps the one before, so that nothing past the row is read unless it is narrower than that.
 template <class Source>
-HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& shared_rows,
+HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& rows,
                            const Sink<typename Source::Reducer>& shared_sink) {
   using R = typename Source::Reducer;
   using Lane = typename R::Lane;
-  using State = typename R::State;
+  using In = typename Source::In;
   constexpr int64_t kStep = kLanes<Lane>;
   constexpr int kFew = R::kFields > 2 ? 2 : 4;
   constexpr int kMany = R::kFields == 1 ? 2 * kFew : kFew;
   // Copies tell the compiler that no store changes them.
   const Source source = shared_source;
-  const Rows<Source> rows = shared_rows;
   const Sink<R> sink = shared_sink;
+  const TapList taps = rows.taps;
+  const int64_t width = rows.width;
+  const Lane* const carry = rows.carry;
   const Vec<Lane> divisor = Splat<Lane>(R::kDivides ? rows.divisor : 1);
-  const auto finish = [&](auto& states, auto offset, auto may_pass_end) POOLSERVE_INLINE_LAMBDA {
-    constexpr int kCount = std::extent_v<std::remove_reference_t<decltype(states)>>;
-    if (rows.carry != nullptr) {
+  const auto fold = [&](auto count, const In* src, int64_t src_step, const Lane* from, int64_t dst,
+                        int64_t dst_step) POOLSERVE_INLINE_LAMBDA {
+    constexpr int kCount = decltype(count)::value;
+    typename R::State states[kCount];
+    FoldTaps(source, taps, [&](int i) { return src + i * src_step; }, states);
+    if (from != nullptr) {
       POOLSERVE_UNROLLED (i, kCount) {
         states[i] = source.reducer.Combine(
-            states[i], LoadState(source.reducer, rows.carry + offset(i), kPartialLanes<R>));
+            states[i], LoadState(source.reducer, from + i * kStep, kPartialLanes<R>));
       }
     }
     POOLSERVE_UNROLLED (i, kCount) states[i] = sink.Divided(states[i], divisor);
     POOLSERVE_UNROLLED (i, kCount) {
-      sink.template Store<may_pass_end>(source.reducer, states[i], offset(i));
+      sink.template Store<(kCount == 1)>(source.reducer, states[i], dst + i * dst_step);
     }
   };
+  const auto carry_at = [&](int64_t x) { return carry != nullptr ? carry + x : nullptr; };
 
-  // Narrow rows are folded several at a time, and wide ones a few vectors at a time.
-  const bool across_rows =
-      rows.count > 1 && rows.width < std::min<int64_t>(rows.count, kMany) * kStep;
-  const int64_t last_x = std::max<int64_t>(rows.width - kStep, 0);
-  for (int64_t row = 0; row < rows.count; row += across_rows ? kFew : 1) {
-    int64_t x = 0;
-    if (!across_rows) {
-      const auto* const src = rows.src + row * rows.src_step;
-      const int64_t dst = row * rows.dst_step;
-      for (; x + kMany * kStep <= rows.width; x += kMany * kStep) {
-        State states[kMany];
-        FoldTapsAt(source, rows.taps, src + x, states);
-        finish(
-            states, [&](int i) { return dst + x + i * kStep; }, std::false_type());
+  const int64_t wide = width / (kMany * kStep) * (kMany * kStep);
+  const int64_t last_x = std::max<int64_t>(width - kStep, 0);
+  for (int64_t row = 0; row < rows.count;) {
+    // What is left of wide rows is folded down a few rows at once, if their stores all fit.
+    const bool down = row + kFew <= rows.count &&
+                      (row + kFew - 1) * rows.dst_step + kStep <= sink.end - sink.next;
+    const In* const src = rows.src + row * rows.src_step;
+    const int64_t dst = row * rows.dst_step;
+    row += down ? kFew : 1;
+    for (int i = 0; wide > 0 && i < (down ? kFew : 1); ++i) {
+      const In* const own_src = src + i * rows.src_step;
+      const int64_t own_dst = dst + i * rows.dst_step;
+      for (int64_t x = 0; x < wide; x += kMany * kStep) {
+        fold(Count<kMany>(), own_src + x, kStep, carry_at(x), own_dst + x, kStep);
       }
-      if (x == rows.width) continue;
     }
-    const typename Source::In* src[kFew];
-    int64_t dst[kFew];
-    POOLSERVE_UNROLLED (i, kFew) {
-      const int64_t own_row = across_rows ? std::min(row + i, rows.count - 1) : row;
-      src[i] = rows.src + own_row * rows.src_step;
-      dst[i] = own_row * rows.dst_step;
+    int64_t x = wide;
+    if (down) {
+      for (; x < width; x += kStep) {
+        const int64_t at = std::min(x, last_x);
+        fold(Count<kFew>(), src + at, rows.src_step, nullptr, dst + at, rows.dst_step);
+      }
     }
-    const int64_t spread = across_rows ? 0 : kStep;
-    for (; x < rows.width; x += across_rows ? kStep : kFew * kStep) {
-      const auto at = [&](int i) { return std::min(x + i * spread, last_x); };
-      State states[kFew];
-      FoldTaps(
-          source, rows.taps, [&](int i) { return src[i] + at(i); }, states);
-      finish(
-          states, [&](int i) { return dst[i] + at(i); }, std::true_type());
+    if (kFew < kMany && x + kFew * kStep <= width) {
+      fold(Count<kFew>(), src + x, kStep, carry_at(x), dst + x, kStep);
+      x += kFew * kStep;
+    }
+    for (; x < width; x += kStep) {
+      const int64_t at = std::min(x, last_x);
+      fold(Count<1>(), src + at, 0, carry_at(x), dst + (rows.is_partial ? x : at), 0);
     }
   }
 }
@@ -135,8 +141,9 @@ HWY_NOINLINE void FoldManyTaps(const Source& source, const FoldParams& params, R
     const int64_t count = fewest + (turn < with_more ? 1 : 0);
     row.taps = {next, count, streams == kNeighbouringRows ? 1 : turns};
     next += streams == kNeighbouringRows ? count : 1;
-    FoldRows(source, row, turn + 1 < turns ? partial[turn % 2] : sink);
-    row.carry = partial[turn % 2].next;
+    row.is_partial = turn + 1 < turns;
+ FoldRows(source, row, row.is_partial ? partial[0] : sink);
+ row.carry = buffers;
   }
 }
 

@@ -162,13 +162,13 @@ HWY_NOINLINE void FoldSlidWith(const Sweep& sweep, const Operands& operands) {
       });
     };
     if (kRows == 0 || strip.taps != kRows) {
-      return fold_rows(std::integral_constant<int, 0>(), {listed, strip.taps});
+      return fold_rows(Count<0>(), {listed, strip.taps});
     }
     // A copy tells the compiler that no store changes them.
     Tap taps[kRows + 1];
     POOLSERVE_UNROLLED (t, kRows) taps[t] = listed[t];
     taps[0].offset = 0;
-    fold_rows(std::integral_constant<int, kRows>(), {taps, kRows});
+    fold_rows(Count<kRows>(), {taps, kRows});
   };
   ForEachStrip(source, sweep, operands, fold);
 }

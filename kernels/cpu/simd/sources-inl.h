@@ -19,6 +19,9 @@ namespace poolserve::cpu::HWY_NAMESPACE {
 #define POOLSERVE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 #endif
 
+template <int kValue>
+using Count = std::integral_constant<int, kValue>;
+
 template <class R>
 HWY_INLINE typename R::State Select(Mask<typename R::Lane> mask, typename R::State yes,
                                     typename R::State no) {
