@@ -106,8 +106,7 @@ int64_t CpuKernel::MostGrowth() const {
 void CpuKernel::SetPasses(absl::InlinedVector<Passes, 3> passes) {
   passes_ = std::move(passes);
   loops_divide_ = recipe_.IsPlainMean() && op().pad_value == 0 && tiling_.MaxChunks() == 1 &&
-                  passes_[0].size() == 1 && passes_[0][0].method != Pass::Method::kLadder &&
-                  passes_[0][0].method != Pass::Method::kScan;
+                  passes_[0].size() == 1 && passes_[0][0].CanDivide();
   if (loops_divide_) recipe_.formula = Formula::kStored;
 }
 

@@ -14,6 +14,8 @@ constexpr int64_t kMostDirectTaps = 64;
 constexpr int64_t kMostPermutedTaps = 32;
 // Absorbing is limited to 32 elements.
 constexpr int64_t kMostPermutedRows = 16;
+// Rows of this size are each a stream to the prefetcher.
+constexpr int64_t kWideRowBytes = 1024;
 // Its tables stay in L1.
 constexpr int64_t kLongestCentredLine = 2048;
 // In vector operations.
@@ -48,7 +50,7 @@ class CostModel {
   Pass Cheapest(size_t axis, const Loops& loops) const {
     Pass best = Lanes(axis, 1);
     for (const Pass& other :
-         {Scan(axis), Runs(axis), Permute(axis, 1, 1), Permute(axis, 1, 2), Ladder(axis)}) {
+         {Widen(axis), Scan(axis), Runs(axis), Permute(axis, 1, 1), Permute(axis, 1, 2), Ladder(axis)}) {
       if (other.cost < best.cost) best = other;
     }
     if (loops.fold_slid != nullptr && Slide(axis, 1).cost < best.cost) best = Slide(axis, 1);
@@ -70,6 +72,20 @@ class CostModel {
         Make(Method::kLanes, axis, interior + edges * (row + kStripOverhead) + kRowOverhead);
     pass.streams = StreamsFor(loops_, Inner(axis));
     pass.may_overread = Inner(axis) < loops_.lanes;
+    return pass;
+  }
+
+  Pass Widen(size_t axis) const {
+    constexpr int64_t kLeastWideRows = 8;
+    const int64_t rows = CeilDiv(kWideRowBytes, Inner(axis) * SizeOf(loops_.input));
+    if (!axes_[axis].IsWhole() || rows < 2 || Inner(axis) == 1 || Taps(axis) < kLeastWideRows * rows) {
+      return Make(Method::kWiden, axis, kNever);
+    }
+    // Its loads are cheaper than those of a narrow row, which wait for each other.
+    const double inner = Real(Inner(axis));
+    Pass pass = Make(Method::kWiden, axis, 0.75 * Vectors(Real(Taps(axis)) * inner) + Real(rows) * Vectors(inner));
+    pass.rows = rows;
+    pass.streams = StreamsFor(loops_, rows * Inner(axis));
     return pass;
   }
 
@@ -152,8 +168,8 @@ class CostModel {
     const double radix = Real(LadderRadix(a.kernel));
     const double levels =
         std::max(std::ceil(std::log(Real(a.kernel)) / std::log(radix) - 1e-9), 1.0);
-    const double last =
-        a.stride == 1 ? Vectors(Real(outputs) * inner) : Real(outputs) * Vectors(inner);
+    double last = a.stride == 1 ? Vectors(Real(outputs) * inner) : Real(outputs) * Vectors(inner);
+    if (LadderPicks(a, Inner(axis), loops_.lanes)) last = 2 * line;
     const double last_taps = loops_.idempotent ? radix : radix * (levels + 1) / 2;
     return Make(Method::kLadder, axis,
                 line * (1 + kStoreCost + (levels - 1) * (radix + kStoreCost)) +
@@ -290,6 +306,10 @@ absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Channel& channel)
                  });
 }
 
+bool LadderPicks(const Axis& window, int64_t inner, int64_t lanes) {
+  return window.stride > 1 && window.stride <= lanes / 2 / inner;
+}
+
 int64_t LadderRadix(int64_t kernel) {
   const double levels = std::max(std::ceil(std::log(Real(kernel)) / std::log(5.5)), 1.0);
   return std::max<int64_t>(std::llround(std::ceil(std::pow(Real(kernel), 1 / levels) - 1e-9)), 2);
@@ -297,7 +317,7 @@ int64_t LadderRadix(int64_t kernel) {
 
 int64_t StreamsFor(const Loops& loops, int64_t width) {
   // More fields make it dearer to join partial results.
-  return width * SizeOf(loops.input) >= 1024 ? kStreams * loops.fields : kNeighbouringRows;
+  return width * SizeOf(loops.input) >= kWideRowBytes ? kStreams * loops.fields : kNeighbouringRows;
 }
 
 }  // namespace poolserve::cpu

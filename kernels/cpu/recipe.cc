@@ -136,7 +136,7 @@ class RecipeMaker {
 
   void AddExtreme(bool largest, DType order) {
     recipe_.stored = order;
-    if (order == DType::kFloat32) {
+    if (IsFloat(order) && SizeOf(order) >= 4) {
       return AddPlain(largest ? Reducer::kFloatMax : Reducer::kFloatMin, order);
     }
     const DType lane = SignedOfSize(SizeOf(order));

@@ -170,7 +170,7 @@ absl::Status CheckListsRows(const CpuKernel& kernel) {
   }
   const Axis& axis = op.axes[1];
   const int64_t inner = op.axes[2].size;
-  const bool indirect = op.mask || op.weights || op.segments;
+  const bool indirect = op.mask || op.weights || (op.segments && op.segments->indices);
   if (inner * SizeOf(op.x_dtype) < (indirect ? kIndirectRowBytes : kPlainRowBytes)) {
     return decline("the rows are too narrow");
   }

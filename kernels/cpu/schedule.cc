@@ -17,7 +17,7 @@ std::optional<Schedule> Schedule::Make(const Op& op, const Channel& channel, con
     return MakeForWholeBox(op, channel, passes, part, strides, divides);
   };
   const int64_t samples = box.sides[0].length;
-  if (samples == 1 || (passes.size() == 1 && passes[0].method != Pass::Method::kLadder)) {
+  if (samples == 1 || (passes.size() == 1 && passes[0].HasOneStep())) {
     return MakeForWholeBox(op, channel, passes, box, strides, divides);
   }
   const std::optional<Schedule> single = make_for(1);
@@ -131,6 +131,9 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims, const Axis& window,
   const int64_t ahead = from_memory ? kPrefetchBytes / SizeOf(loops.input) : 0;
   FoldLoop loop = loops.fold_lanes;
   std::optional<Sweep> sweep;
+  if (pass.method == Pass::Method::kWiden) {
+    return AddWidening(pass, dims, ahead, window, side);
+  }
   if (pass.method == Pass::Method::kScan) {
     loop = loops.fold_scanned;
     sweep = BuildScanSweep(dims, loops.lanes, window.kernel, side);
@@ -153,6 +156,21 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims, const Axis& window,
   sweep->streams = pass.streams;
   Add(loop, *std::move(sweep), LastResult());
   return true;
+}
+
+bool Schedule::AddWidening(const Pass& pass, Dims dims, int64_t ahead, const Axis& window, const Box::Side& side) {
+  const size_t axis = pass.LastAxis();
+  const Band left = {.taps = std::min(pass.rows, side.length), .outputs = 1};
+  std::optional<Sweep> sweep = BuildWideningSweep(dims, NextLoops().lanes, left.taps, ahead);
+  if (!sweep) return false;
+  sweep->streams = pass.streams;
+  Add(NextLoops().fold_lanes, *std::move(sweep), LastResult());
+  for (int64_t i = std::ssize(dims), stride = 1; i-- > 0;) {
+    dims[i].stride = stride;
+    stride *= dims[i].IsFolded() ? left.taps : dims[i].outputs;
+  }
+  dims[axis].bands = {&left, 1};
+  return AddPass({.streams = kNeighbouringRows}, dims, window, side);
 }
 
 // Level 0 is the box with its padding. Each later level holds, at every position, the fold of the
@@ -204,11 +222,14 @@ void Schedule::AddLadder(Dims dims, size_t axis, const Axis& window, const Box::
     taps.push_back({levels.back().offset + covered * tap_step, covered * rank_step});
   }
   const Band outputs = {.taps = 1, .outputs = side.outputs};
-  fold_taps(BuildLanesSweep({{total / (line * inner), line * inner},
-                             {side.outputs, inner, {&outputs, 1}, window.stride},
-                             {inner}},
-                            loops.lanes),
-            taps);
+  const Dims strided = {{total / (line * inner), line * inner},
+                        {side.outputs, inner, {&outputs, 1}, window.stride},
+                        {inner}};
+  if (!LadderPicks(window, inner, loops.lanes)) {
+    return fold_taps(BuildLanesSweep(strided, loops.lanes), taps);
+  }
+  fold_taps(BuildLanesSweep({{total - (window.kernel - 1) * tap_step}}, loops.lanes), taps);
+  AddPass({.method = Pass::Method::kPermute, .vectors = 2}, strided, window, side);
 }
 
 int64_t RankStride(const Channel& channel, const Axis& axis) {

@@ -127,6 +127,24 @@ void JoinRows(Sweep& sweep) {
   }
 }
 
+// Neighbouring rows of outputs with the same taps make one strip.
+void JoinStrips(Sweep& sweep) {
+  std::vector<Strip> joined;
+  for (const Strip& strip : sweep.strips) {
+    Strip* const last = joined.empty() ? nullptr : &joined.back();
+    const bool alike = last != nullptr && strip.rows == 1 && strip.width == last->width &&
+                       strip.first_tap == last->first_tap && strip.taps == last->taps &&
+                       strip.divisor == last->divisor;
+    if (alike && last->rows == 1) last->row_step = strip.src - last->src;
+    if (alike && strip.src == last->src + last->rows * last->row_step) {
+      ++last->rows;
+    } else {
+      joined.push_back(strip);
+    }
+  }
+  sweep.strips = std::move(joined);
+}
+
 // Takes the line's axis off `dims`. Lines that their windows tile exactly join into one, so that
 // short ones share vectors; `joined` then holds its band.
 Dim TakeLine(Dims& dims, Band& joined) {
@@ -156,12 +174,13 @@ void PrefetchFollowingTaps(std::span<Tap> taps, int64_t streams) {
 
 Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
   // Slices of this many vectors in all stay in L1 while their strips take turns.
-  constexpr int64_t kVectorsTogether = 256;
+  constexpr int64_t kVectorsTogether = 512;
   Sweep sweep;
   const int64_t width = TakeWidth(dims);
   StripLister(std::move(dims), width, ahead, sweep);
   JoinRows(sweep);
-  const auto is_empty = [](const Strip& strip) { return strip.taps == 0; };
+ JoinStrips(sweep);
+ const auto is_empty = [](const Strip& strip) { return strip.taps == 0; };
   sweep.overreads = std::ranges::any_of(
       sweep.strips, [&](const Strip& strip) { return !is_empty(strip) && strip.width < lanes; });
   // A store that spills over later outputs must come before theirs.
@@ -173,6 +192,32 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
     const int64_t fitting = kVectorsTogether * lanes / std::max<int64_t>(slice, 1);
     sweep.slices_together = std::max<int64_t>(fitting / 4 * 4, 1);
   }
+  return sweep;
+}
+
+std::optional<Sweep> BuildWideningSweep(Dims dims, int64_t lanes, int64_t rows, int64_t ahead) {
+  const int64_t width = TakeWidth(dims);
+  const Dim line = dims.back();
+  if (!line.IsFolded() || line.stride != width) return std::nullopt;
+  const int64_t length = line.bands[0].taps;
+  const Band longest = {.taps = CeilDiv(length, rows), .outputs = 1};
+  dims.back() = {.stride = rows * width, .bands = {&longest, 1}, .rank_step = rows * line.rank_step};
+  Sweep sweep;
+  StripLister(std::move(dims), rows * width, ahead, sweep);
+  // The last wide row is not full, and so the columns past its end have a tap less.
+  const int64_t full = (length - (longest.taps - 1) * rows) * width;
+  std::vector<Strip> strips;
+  for (const Strip& strip : sweep.strips) {
+    for (int64_t i = 0; i < strip.rows; ++i) {
+      const int64_t src = strip.src + i * strip.row_step;
+      const int64_t dst = strip.dst + i * strip.width;
+      strips.push_back({.src = src, .dst = dst, .width = full, .taps = strip.taps});
+      if (full == strip.width) continue;
+      strips.push_back({.src = src + full, .dst = dst + full, .width = strip.width - full, .taps = strip.taps - 1});
+    }
+  }
+  sweep.strips = std::move(strips);
+  sweep.overreads = std::ranges::min(sweep.strips, {}, &Strip::width).width < lanes;
   return sweep;
 }
 

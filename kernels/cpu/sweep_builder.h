@@ -38,6 +38,10 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead = 0);
 // For a long list that is read as Sweep::streams says: each tap prefetches the one read after it.
 void PrefetchFollowingTaps(std::span<Tap> taps, int64_t streams);
 
+// Reads an axis that is folded whole, and has at least `rows` contiguous rows, as if each `rows` of
+// them were one. That leaves the axis with a length of `rows`. Gives nothing if they lie apart.
+std::optional<Sweep> BuildWideningSweep(Dims dims, int64_t lanes, int64_t rows, int64_t ahead);
+
 // `side` is that of the one folded axis. Gives nothing if rows are narrower than a vector.
 std::optional<Sweep> BuildScanSweep(Dims dims, int64_t lanes, int64_t kernel,
                                     const Box::Side& side);

@@ -14,7 +14,7 @@ using Keys = Elements<Argument<Lane>, In, KeyMap<Lane, In>>;
 
 void InstallArgumentLoops(SimdTarget& target) {
   AddLoops<States<Argument<int32_t>>>(target);
-  AddHastyLoops<Keys<int32_t, float>, Elements<HastyArgument, float, HastyKeyMap>>(target);
+  AddHastyPoolingLoops<Keys<int32_t, float>, Elements<HastyArgument, float, HastyKeyMap>>(target);
   AddLoops<Keys<int32_t, int32_t>>(target);
   AddLoops<States<Argument<int64_t>>>(target);
   AddLoops<Keys<int64_t, double>>(target);

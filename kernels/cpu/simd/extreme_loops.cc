@@ -11,7 +11,8 @@ namespace poolserve::cpu::HWY_NAMESPACE {
 
 template <Reducer kReducer>
 void AddFloatExtreme(SimdTarget& target) {
-  AddHastyLoops<States<FloatExtreme<kReducer>>, States<FloatExtreme<kReducer, true>>>(target);
+  AddHastyPoolingLoops<States<FloatExtreme<kReducer, float>>, States<FloatExtreme<kReducer, float, true>>>(target);
+  AddHastyLoops<States<FloatExtreme<kReducer, double>>, States<FloatExtreme<kReducer, double, true>>>(target);
 }
 
 void InstallExtremeLoops(SimdTarget& target) {

@@ -44,7 +44,7 @@ class Finisher {
         op_.exact ? EmitExactMeans() : EmitMeans(folded_.values);
         break;
       case Formula::kSumSqrtN:
-        EmitEach([=](const Folded& f, int64_t i)
+        EmitEach([&](const Folded& f, int64_t i)
                      HWY_ATTR { return hn::Div(Field(f, 0, i), hn::Sqrt(Total(f, i))); });
         break;
       case Formula::kRoot:
@@ -53,10 +53,10 @@ class Finisher {
         if (!TrustsAllPowers()) outcome = FinishOutcome::kNeedsScaling;
         break;
       case Formula::kLogSum:
-        EmitEach([=](const Folded& f, int64_t i) HWY_ATTR { return Log<T>(Field(f, 0, i)); });
+        EmitEach([&](const Folded& f, int64_t i) HWY_ATTR { return Log<T>(Field(f, 0, i)); });
         break;
       case Formula::kLogSumExp:
-        EmitEach([=](const Folded& f, int64_t i)
+        EmitEach([&](const Folded& f, int64_t i)
                      HWY_ATTR { return hn::Add(Field(f, 0, i), Log<T>(Field(f, 1, i))); });
         break;
       case Formula::kVariance:
@@ -117,7 +117,7 @@ class Finisher {
   void EmitMeans(const std::byte* sums) {
     const std::byte* const pads = folded_.pads;
     const Vec<T> pad_value = Splat<T>(op_.pad_value);
-    EmitEach([=](const Folded& f, int64_t i) HWY_ATTR {
+    EmitEach([&](const Folded& f, int64_t i) HWY_ATTR {
       if (pads == nullptr) return hn::Div(At(sums, i), Total(f, i));
       return hn::Div(hn::MulAdd(At(pads, i), pad_value, At(sums, i)),
                      hn::Add(Total(f, i), At(pads, i)));
@@ -180,7 +180,7 @@ class Finisher {
     const double p = op_.p;
     const bool averages = recipe_.formula == Formula::kPowerMean;
     const Vec<T> floor = Splat<T>(op_.normalize ? op_.eps : 0);
-    EmitEach([=](const Folded& f, int64_t i) HWY_ATTR {
+    EmitEach([&](const Folded& f, int64_t i) HWY_ATTR {
       const Vec<T> sum = averages ? hn::Div(Field(f, 0, i), Total(f, i)) : Field(f, 0, i);
       return AtLeast(floor, p == 1 ? sum : (p == 2 ? hn::Sqrt(sum) : root(sum)));
     });
@@ -200,7 +200,7 @@ class Finisher {
     const Vec<T> correction = Splat<T>(op_.correction);
     const bool weighted = op_.weights.has_value();
     const bool takes_root = op_.fn == Fn::kStd;
-    EmitEach([=](const Folded& f, int64_t i) HWY_ATTR {
+    EmitEach([&](const Folded& f, int64_t i) HWY_ATTR {
       const Vec<T> variance = Variance(f, i, correction, weighted);
       return takes_root ? hn::Sqrt(variance) : variance;
     });

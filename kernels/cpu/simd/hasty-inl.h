@@ -43,19 +43,28 @@ inline bool MaxRaisesTheFlag() {
 template <class Careful, class Hasty>
 void AddHastyLoops(SimdTarget& target) {
   Loops& loops = AddLoops<Careful>(target);
-  loops.fold_slid = FoldSlid<Careful, false>;
   if (!MaxRaisesTheFlag()) return;
   loops.fold_lanes = CarefulIfNan<FoldLanes<Hasty>, FoldLanes<Careful>>;
   loops.fold_scanned = CarefulIfNan<FoldScanned<Hasty>, FoldScanned<Careful>>;
   loops.fold_runs = CarefulIfNan<FoldRuns<Hasty>, FoldRuns<Careful>>;
   loops.fold_permuted = CarefulIfNan<FoldPermuted<Hasty>, FoldPermuted<Careful>>;
-  loops.fold_slid = CarefulIfNan<FoldSlid<Hasty>, FoldSlid<Careful, false>>;
+}
+
+template <class Careful, class Hasty>
+void AddHastyPoolingLoops(SimdTarget& target) {
+  AddHastyLoops<Careful, Hasty>(target);
+  target.loops.back().fold_slid = MaxRaisesTheFlag() ? CarefulIfNan<FoldSlid<Hasty>, FoldSlid<Careful, false>> : FoldSlid<Careful, false>;
 }
 
 #else
 
 template <class Careful, class Hasty>
 void AddHastyLoops(SimdTarget& target) {
+  AddLoops<Careful>(target);
+}
+
+template <class Careful, class Hasty>
+void AddHastyPoolingLoops(SimdTarget& target) {
   AddPoolingLoops<Careful>(target);
 }
 

@@ -72,15 +72,15 @@ struct Extreme : ReducerBase<Reducer::kExtreme, T, 1> {
   Vec<T> bias;
 };
 
-template <Reducer kReducer, bool kHasty = false>
-struct FloatExtreme : ReducerBase<kReducer, float, 1> {
+template <Reducer kReducer, class T, bool kHasty = false>
+struct FloatExtreme : ReducerBase<kReducer, T, 1> {
   using FloatExtreme::ReducerBase::ReducerBase;
-  using State = Fields<float, 1>;
+  using State = Fields<T, 1>;
   static constexpr bool kIdempotent = true;
   static constexpr bool kLargest = kReducer == Reducer::kFloatMax;
 
   HWY_INLINE State Identity() const {
-    return {Splat<float>(kLargest ? -Limits<float>::infinity() : Limits<float>::infinity())};
+    return {Splat<T>(kLargest ? -Limits<T>::infinity() : Limits<T>::infinity())};
   }
   HWY_INLINE State Combine(State a, State b) const {
     if constexpr (kHasty) return {HastyExtreme<kLargest>(a.field[0], b.field[0])};

@@ -111,10 +111,19 @@ void DivideGroupsOf(const std::byte* HWY_RESTRICT src, const std::byte* HWY_REST
       for (int64_t t = 0; t < taps; ++t, ++at) Put<T>(dst, at, Get<T>(src, at) / divisor);
       continue;
     }
-    for (int64_t t = 0; t < taps; ++t) {
-      for (int64_t i = 0; i < inner; ++i, ++at) {
-        Put<T>(dst, at, Get<T>(src, at) / Get<T>(divisors, s * inner + i));
-      }
+    // Narrow rows are divided many at a time, by their divisors repeated.
+    constexpr int64_t kRepeats = 16;
+    T repeated[kRepeats * kRepeats];
+    const std::byte* row = divisors + s * inner * sizeof(T);
+    int64_t width = inner;
+    if (inner < kRepeats && taps > kRepeats) {
+      for (int64_t i = 0; i < kRepeats; ++i) std::memcpy(repeated + i * inner, row, inner * sizeof(T));
+      row = reinterpret_cast<const std::byte*>(repeated);
+      width *= kRepeats;
+    }
+    for (const int64_t end = at + taps * inner; at < end;) {
+      const int64_t count = std::min(width, end - at);
+      for (int64_t i = 0; i < count; ++i, ++at) Put<T>(dst, at, Get<T>(src, at) / Get<T>(row, i));
     }
   }
 }

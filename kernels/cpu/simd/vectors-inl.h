@@ -173,18 +173,22 @@ HWY_INLINE Vec<T> FusedNegMulAdd(Vec<T> a, Vec<T> b, Vec<T> c) {
 }
 
 // On x86 it is `b` if either is NaN, and the processor's flag for invalid operations is raised.
-template <bool kLargest>
-HWY_INLINE Vec<float> HastyExtreme(Vec<float> a, Vec<float> b) {
+template <bool kLargest, class V>
+HWY_INLINE V HastyExtreme(V a, V b) {
   return kLargest ? hn::Max(a, b) : hn::Min(a, b);
 }
 
 // NaN if either is, and otherwise the same bits as HastyExtreme.
-template <bool kLargest>
-HWY_INLINE Vec<float> ExtremeOrNan(Vec<float> a, Vec<float> b) {
+template <bool kLargest, class V>
+HWY_INLINE V ExtremeOrNan(V a, V b) {
 #if HWY_ARCH_X86
   return hn::IfThenElse(hn::Eq(a, a), HastyExtreme<kLargest>(a, b), a);
 #else
-  return Vec<float>(kLargest ? vmaxq_f32(a.raw, b.raw) : vminq_f32(a.raw, b.raw));
+  if constexpr (std::is_same_v<V, Vec<float>>) {
+    return V(kLargest ? vmaxq_f32(a.raw, b.raw) : vminq_f32(a.raw, b.raw));
+  } else {
+    return V(kLargest ? vmaxq_f64(a.raw, b.raw) : vminq_f64(a.raw, b.raw));
+  }
 #endif
 }
 
