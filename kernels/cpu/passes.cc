@@ -49,8 +49,8 @@ class CostModel {
   // `loops` are those that will run the pass.
   Pass Cheapest(size_t axis, const Loops& loops) const {
     Pass best = Lanes(axis, 1);
-    for (const Pass& other :
-         {Widen(axis), Scan(axis), Runs(axis), Permute(axis, 1, 1), Permute(axis, 1, 2), Ladder(axis)}) {
+    for (const Pass& other : {Widen(axis), Scan(axis), Runs(axis), Permute(axis, 1, 1),
+                              Permute(axis, 1, 2), Ladder(axis)}) {
       if (other.cost < best.cost) best = other;
     }
     if (loops.fold_slid != nullptr && Slide(axis, 1).cost < best.cost) best = Slide(axis, 1);
@@ -77,13 +77,16 @@ class CostModel {
 
   Pass Widen(size_t axis) const {
     constexpr int64_t kLeastWideRows = 8;
-    const int64_t rows = CeilDiv(kWideRowBytes, Inner(axis) * SizeOf(loops_.input));
-    if (!axes_[axis].IsWhole() || rows < 2 || Inner(axis) == 1 || Taps(axis) < kLeastWideRows * rows) {
+    const int64_t fewest = CeilDiv(kWideRowBytes, Inner(axis) * SizeOf(loops_.input));
+    const int64_t rows = std::clamp(Taps(axis) / (4 * kLeastWideRows), fewest, 4 * fewest);
+    if (!axes_[axis].IsWhole() || fewest < 2 || Inner(axis) <= loops_.lanes / 2 ||
+        Taps(axis) < kLeastWideRows * rows) {
       return Make(Method::kWiden, axis, kNever);
     }
     // Its loads are cheaper than those of a narrow row, which wait for each other.
     const double inner = Real(Inner(axis));
-    Pass pass = Make(Method::kWiden, axis, 0.75 * Vectors(Real(Taps(axis)) * inner) + Real(rows) * Vectors(inner));
+    Pass pass = Make(Method::kWiden, axis,
+                     0.75 * Vectors(Real(Taps(axis)) * inner) + Real(rows) * Vectors(inner));
     pass.rows = rows;
     pass.streams = StreamsFor(loops_, rows * Inner(axis));
     return pass;

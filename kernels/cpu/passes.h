@@ -18,8 +18,8 @@ struct Pass {
   enum class Method : uint8_t {
     kLanes,
     // Many narrow rows as fewer wide ones, and then what is left of them.
- kWiden,
- kScan,
+    kWiden,
+    kScan,
     kRuns,
     kPermute,
     kSlide,
@@ -31,7 +31,7 @@ struct Pass {
   uint32_t axes = 0;    // A bit for each axis that it folds.
   int64_t vectors = 1;  // For kPermute.
   int64_t streams = 8;  // For kLanes and kWiden.
- int64_t rows = 1; // For kWiden: how many make a wide one.
+  int64_t rows = 1;     // For kWiden: how many make a wide one.
   double cost = 0;      // Vector operations for one sample of the largest box.
 
   bool may_overread = true;

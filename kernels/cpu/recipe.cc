@@ -85,7 +85,9 @@ class RecipeMaker {
                               ? merge
                               : target_.Find(reducer, lane, Load::kValues, staged_as);
     // Converting is enough if the loop can do the rest.
-    if (const Loops* raising = staged_term == Term::kPower && load ? target_.Find(reducer, lane, *load, staged_as) : nullptr) {
+    if (const Loops* raising = staged_term == Term::kPower && load
+                                   ? target_.Find(reducer, lane, *load, staged_as)
+                                   : nullptr) {
       staged = raising;
       staged_term = Term::kConverted;
     }

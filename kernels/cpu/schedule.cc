@@ -158,7 +158,8 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims, const Axis& window,
   return true;
 }
 
-bool Schedule::AddWidening(const Pass& pass, Dims dims, int64_t ahead, const Axis& window, const Box::Side& side) {
+bool Schedule::AddWidening(const Pass& pass, Dims dims, int64_t ahead, const Axis& window,
+                           const Box::Side& side) {
   const size_t axis = pass.LastAxis();
   const Band left = {.taps = std::min(pass.rows, side.length), .outputs = 1};
   std::optional<Sweep> sweep = BuildWideningSweep(dims, NextLoops().lanes, left.taps, ahead);

@@ -52,8 +52,9 @@ class Schedule {
   void Add(FoldLoop loop, Sweep sweep, int64_t src);
   // `window` and `side` are those of the last axis that the pass folds.
   bool AddPass(const Pass& pass, const Dims& dims, const Axis& window, const Box::Side& side);
-  bool AddWidening(const Pass& pass, Dims dims, int64_t ahead, const Axis& window, const Box::Side& side);
- void AddLadder(Dims dims, size_t axis, const Axis& window, const Box::Side& side);
+  bool AddWidening(const Pass& pass, Dims dims, int64_t ahead, const Axis& window,
+                   const Box::Side& side);
+  void AddLadder(Dims dims, size_t axis, const Axis& window, const Box::Side& side);
 
   const Channel* channel_;
   std::vector<Step> steps_;

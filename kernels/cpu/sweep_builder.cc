@@ -179,8 +179,8 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
   const int64_t width = TakeWidth(dims);
   StripLister(std::move(dims), width, ahead, sweep);
   JoinRows(sweep);
- JoinStrips(sweep);
- const auto is_empty = [](const Strip& strip) { return strip.taps == 0; };
+  JoinStrips(sweep);
+  const auto is_empty = [](const Strip& strip) { return strip.taps == 0; };
   sweep.overreads = std::ranges::any_of(
       sweep.strips, [&](const Strip& strip) { return !is_empty(strip) && strip.width < lanes; });
   // A store that spills over later outputs must come before theirs.
@@ -201,7 +201,8 @@ std::optional<Sweep> BuildWideningSweep(Dims dims, int64_t lanes, int64_t rows, 
   if (!line.IsFolded() || line.stride != width) return std::nullopt;
   const int64_t length = line.bands[0].taps;
   const Band longest = {.taps = CeilDiv(length, rows), .outputs = 1};
-  dims.back() = {.stride = rows * width, .bands = {&longest, 1}, .rank_step = rows * line.rank_step};
+  dims.back() = {
+      .stride = rows * width, .bands = {&longest, 1}, .rank_step = rows * line.rank_step};
   Sweep sweep;
   StripLister(std::move(dims), rows * width, ahead, sweep);
   // The last wide row is not full, and so the columns past its end have a tap less.
@@ -213,7 +214,10 @@ std::optional<Sweep> BuildWideningSweep(Dims dims, int64_t lanes, int64_t rows, 
       const int64_t dst = strip.dst + i * strip.width;
       strips.push_back({.src = src, .dst = dst, .width = full, .taps = strip.taps});
       if (full == strip.width) continue;
-      strips.push_back({.src = src + full, .dst = dst + full, .width = strip.width - full, .taps = strip.taps - 1});
+      strips.push_back({.src = src + full,
+                        .dst = dst + full,
+                        .width = strip.width - full,
+                        .taps = strip.taps - 1});
     }
   }
   sweep.strips = std::move(strips);

@@ -11,8 +11,10 @@ namespace poolserve::cpu::HWY_NAMESPACE {
 
 template <Reducer kReducer>
 void AddFloatExtreme(SimdTarget& target) {
-  AddHastyPoolingLoops<States<FloatExtreme<kReducer, float>>, States<FloatExtreme<kReducer, float, true>>>(target);
-  AddHastyLoops<States<FloatExtreme<kReducer, double>>, States<FloatExtreme<kReducer, double, true>>>(target);
+  AddHastyPoolingLoops<States<FloatExtreme<kReducer, float>>,
+                       States<FloatExtreme<kReducer, float, true>>>(target);
+  AddHastyLoops<States<FloatExtreme<kReducer, double>>,
+                States<FloatExtreme<kReducer, double, true>>>(target);
 }
 
 void InstallExtremeLoops(SimdTarget& target) {

@@ -25,8 +25,8 @@ void InstallFloatSumLoops(SimdTarget& target) {
   AddLoops<Powers<float, float, Load::kMagnitudes>>(target);
   AddLoops<Powers<float, float, Load::kSquares>>(target);
   AddLoops<Powers<float, Float16, Load::kSquares>>(target);
-AddLoops<Powers<float, Bfloat16, Load::kSquares>>(target);
-AddLoops<Powers<float, float, Load::kCubes>>(target);
+  AddLoops<Powers<float, Bfloat16, Load::kSquares>>(target);
+  AddLoops<Powers<float, float, Load::kCubes>>(target);
   AddLoops<Powers<double, double, Load::kSquares>>(target);
 }
 

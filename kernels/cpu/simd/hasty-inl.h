@@ -53,7 +53,9 @@ void AddHastyLoops(SimdTarget& target) {
 template <class Careful, class Hasty>
 void AddHastyPoolingLoops(SimdTarget& target) {
   AddHastyLoops<Careful, Hasty>(target);
-  target.loops.back().fold_slid = MaxRaisesTheFlag() ? CarefulIfNan<FoldSlid<Hasty>, FoldSlid<Careful, false>> : FoldSlid<Careful, false>;
+  target.loops.back().fold_slid = MaxRaisesTheFlag()
+                                      ? CarefulIfNan<FoldSlid<Hasty>, FoldSlid<Careful, false>>
+                                      : FoldSlid<Careful, false>;
 }
 
 #else

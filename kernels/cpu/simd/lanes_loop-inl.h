@@ -63,7 +63,8 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& rows
                         int64_t dst_step) POOLSERVE_INLINE_LAMBDA {
     constexpr int kCount = decltype(count)::value;
     typename R::State states[kCount];
-    FoldTaps(source, taps, [&](int i) { return src + i * src_step; }, states);
+    FoldTaps(
+        source, taps, [&](int i) { return src + i * src_step; }, states);
     if (from != nullptr) {
       POOLSERVE_UNROLLED (i, kCount) {
         states[i] = source.reducer.Combine(
@@ -142,8 +143,8 @@ HWY_NOINLINE void FoldManyTaps(const Source& source, const FoldParams& params, R
     row.taps = {next, count, streams == kNeighbouringRows ? 1 : turns};
     next += streams == kNeighbouringRows ? count : 1;
     row.is_partial = turn + 1 < turns;
- FoldRows(source, row, row.is_partial ? partial[0] : sink);
- row.carry = buffers;
+    FoldRows(source, row, row.is_partial ? partial[0] : sink);
+    row.carry = buffers;
   }
 }
 

@@ -86,7 +86,7 @@ HWY_NOINLINE void FoldLeaves(const Source& shared_source,
       }
       done += kChainVectors;
       if (done >= vectors) break;
-      POOLSERVE_UNROLLED (i, kCount) Assign(out[i * kLanes<Lane>], states[i]);
+      POOLSERVE_UNROLLED (i, kCount) out[i * kLanes<Lane>] = states[i];
     }
     if (rest > 0) {
       // The last vector overlaps the one before, so that nothing past the run is read.
@@ -99,7 +99,7 @@ HWY_NOINLINE void FoldLeaves(const Source& shared_source,
         states[i] = Select<R>(keeps, states[i], source.reducer.Identity());
       }
     }
-    POOLSERVE_UNROLLED (i, kCount) Assign(out[i * kLanes<Lane>], states[i]);
+    POOLSERVE_UNROLLED (i, kCount) out[i * kLanes<Lane>] = states[i];
   }
 }
 
@@ -109,7 +109,7 @@ HWY_NOINLINE void Append(const R& reducer, const RunLayout<typename R::Lane>& la
                          typename R::State& state, const typename R::State& later,
                          int64_t vectors) {
   const auto rank = Splat<typename R::Lane>(vectors * layout.vector_rank);
-  Assign(state, reducer.Combine(state, AddRank<R>(later, rank)));
+  state = reducer.Combine(state, AddRank<R>(later, rank));
 }
 
 // Folds `vectors` whole vectors in each stream, into out[i * kLanes].
@@ -146,7 +146,7 @@ HWY_NOINLINE void FoldLongRuns(const Source& source, const RunLayout<typename So
   };
   if (!stream_step) {
     FoldTrees(source, layout, run, vectors, part, later);
-    Assign(out[0], later[0]);
+    out[0] = later[0];
     FoldLeaves<1>(source, layout, run + kStreams * part, rest, 0, 1, 0, later);
     for (int p = 1; p <= kStreams; ++p) append(0, p % kStreams, p);
     return;
@@ -178,7 +178,7 @@ HWY_INLINE typename R::State FoldAcross(const R& reducer, typename R::State* sta
   int64_t lanes = kLanes<typename R::Lane>;
   if constexpr (R::kFields == 1 && kLanes<typename R::Lane> >= 8) {
     // Three levels in registers.
-    for (int64_t i = count; i % 8 != 0; ++i) Assign(states[i], states[0]);
+    for (int64_t i = count; i % 8 != 0; ++i) states[i] = states[0];
     count = CeilDiv(count, 8);
     lanes /= 8;
     for (int64_t i = 0; i < count; ++i) {
@@ -190,7 +190,7 @@ HWY_INLINE typename R::State FoldAcross(const R& reducer, typename R::State* sta
   }
   for (; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
     for (int64_t i = 0; i < count; i += 2) {
-      Assign(states[i / 2], Halve(reducer, states[i], states[std::min(i + 1, count - 1)]));
+      states[i / 2] = Halve(reducer, states[i], states[std::min(i + 1, count - 1)]);
     }
   }
   return states[0];

@@ -43,7 +43,7 @@ HWY_INLINE void ScanWindows(const Source& source, const Scan& scan, int64_t rank
   for (int64_t output = end, position = std::min(boundary, scan.length); output-- > first;) {
     const int64_t start = std::max<int64_t>(scan.start + output * scan.stride, 0);
     while (position > start) absorb(--position);
-    POOLSERVE_UNROLLED (i, kCount) Assign(suffixes[output - first][i], states[i]);
+    POOLSERVE_UNROLLED (i, kCount) suffixes[output - first][i] = states[i];
   }
 
   int64_t dst[kCount];

@@ -29,13 +29,6 @@ HWY_INLINE typename R::State Select(Mask<typename R::Lane> mask, typename R::Sta
   return no;
 }
 
-// For a state in an array. GCC would copy it whole in pieces of 16 bytes, which keeps the source out
-// of registers and stalls the next load.
-template <class T, int kCount>
-HWY_INLINE void Assign(Fields<T, kCount>& to, const Fields<T, kCount>& from) {
-  POOLSERVE_UNROLLED (f, kCount) hn::Store(from.field[f], Tag<T>(), reinterpret_cast<T*>(&to.field[f]));
-}
-
 template <class R>
 HWY_INLINE typename R::State AddRank(typename R::State state, Vec<typename R::Lane> rank) {
   if constexpr (R::kRanked) state.field[1] = hn::Add(state.field[1], rank);

@@ -117,7 +117,8 @@ void DivideGroupsOf(const std::byte* HWY_RESTRICT src, const std::byte* HWY_REST
     const std::byte* row = divisors + s * inner * sizeof(T);
     int64_t width = inner;
     if (inner < kRepeats && taps > kRepeats) {
-      for (int64_t i = 0; i < kRepeats; ++i) std::memcpy(repeated + i * inner, row, inner * sizeof(T));
+      for (int64_t i = 0; i < kRepeats; ++i)
+        std::memcpy(repeated + i * inner, row, inner * sizeof(T));
       row = reinterpret_cast<const std::byte*>(repeated);
       width *= kRepeats;
     }
