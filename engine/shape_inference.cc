@@ -158,7 +158,7 @@ class StepResolver {
 
   // Finds an input of integers with the shape [n] or, for pairs, [n, 2].
   absl::StatusOr<int> FindList(const char* field, const std::string& name, bool pairs) const {
-    const absl::StatusOr<int> found = FindInput(inputs_, name);
+    absl::StatusOr<int> found = FindInput(inputs_, name);
     if (!found.ok()) return InContext(field, found.status());
     const TensorType& type = inputs_[*found].type;
     const bool shape_fits =
@@ -211,7 +211,7 @@ class StepResolver {
   }
 
   absl::StatusOr<int> FindOperand(const char* field, const std::string& name) const {
-    const absl::StatusOr<int> found = FindInput(inputs_, name);
+    absl::StatusOr<int> found = FindInput(inputs_, name);
     if (!found.ok()) return InContext(field, found.status());
     const TensorType& type = inputs_[*found].type;
     if (type.quantization) {

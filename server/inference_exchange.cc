@@ -280,7 +280,7 @@ absl::StatusOr<ByteRanges> InferenceExchange::DecodeContents(const TensorType& t
                                                    datatype.name,
                                                    "; raw_input_contents takes any datatype"));
   }
-  const ByteRanges numbers = MergedPayload(packed, field);
+  ByteRanges numbers = MergedPayload(packed, field);
   if (IsFloat(type.dtype)) return numbers;  // Packed floats are already the tensor's bytes.
   if (ElementCount(type.shape) > TotalSize(numbers)) {
     return absl::InvalidArgumentError(

@@ -40,7 +40,7 @@ absl::StatusOr<std::string> ResidentStore::Add(std::shared_ptr<const ResidentTen
                                                Clock::time_point expiry) {
   std::string secret(16, '\0');
   if (getentropy(secret.data(), secret.size()) != 0) return SystemError("getentropy");
-  const std::string handle = absl::BytesToHexString(secret);
+  std::string handle = absl::BytesToHexString(secret);
   const std::lock_guard lock(mutex_);
   entries_[handle] = {std::move(tensor), expiry};
   by_expiry_.emplace(expiry, handle);

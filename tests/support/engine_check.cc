@@ -114,7 +114,7 @@ class CaseChecker {
     }
     if (!placement.algorithm.empty() && &inputs == &whole_) {
       // Most algorithms decline, and asking is cheaper than preparing memory for the result.
-      const absl::Status status = Probe(engine, request);
+      absl::Status status = Probe(engine, request);
       if (absl::IsFailedPrecondition(status)) return status;
     }
     const absl::StatusOr<Expected>& expected = expected_[last_step].result;

@@ -137,7 +137,7 @@ class Generator {
                                : random_.OneOf({1, 2, 2, 2, 3, 3, 3, 4, 5, 7, 13});
     const int64_t dilation = Unusual(0.25) ? random_.Between(2, 5) : 1;
     const int64_t reach = dilation * (kernel - 1) + 1;
-    const int64_t even_pad = random_.OneOf<int64_t>({0, reach / 2, (reach - 1) / 2});
+    const auto even_pad = random_.OneOf<int64_t>({0, reach / 2, (reach - 1) / 2});
     pool.kernel.push_back(kernel);
     pool.dilations.push_back(dilation);
     pool.strides.push_back(Unusual(0.3) ? random_.Between(1, kernel + 3)

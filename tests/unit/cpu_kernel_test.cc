@@ -69,7 +69,8 @@ TEST(CpuKernels, AnyIsFalseAndAllIsTrueWhereADilatedWindowMissesTheInput) {
   const Pool straddle{.kernel = {2}, .dilations = {2}, .pads = {1, 1}, .axes = {0}};
   for (const DType dtype : {DType::kBool, DType::kInt8, DType::kInt64, DType::kFloat32}) {
     const auto with = [&](Fn fn, const Pool& geometry, const Shape& shape) {
-      return Case{{{fn, geometry}}, {{"x", HostTensor::Of(dtype, shape, {Real(fn == Fn::kAny)})}}};
+      return Case{{{fn, geometry}},
+                  {{"x", HostTensor::Of(dtype, shape, {fn == Fn::kAny ? 1.0 : 0.0})}}};
     };
     ExpectValues(with(Fn::kAny, pool, {2}), ElementsAre(1, 1, 0, 1, 1));
     ExpectValues(with(Fn::kAll, pool, {2}), ElementsAre(0, 0, 1, 0, 0));
