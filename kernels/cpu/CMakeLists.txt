@@ -1,8 +1,9 @@
 find_package(hwy REQUIRED)
 
-set(loop_sources simd/argument_loops.cc simd/extreme_loops.cc simd/float_sum_loops.cc
-                 simd/integer_loops.cc simd/statistic_loops.cc)
-set(simd_sources ${loop_sources} simd/convert.cc simd/finish.cc simd/term_maps.cc simd_target.cc)
+set(simd_sources
+    simd/argument_loops.cc simd/convert.cc simd/extreme_loops.cc simd/finish.cc
+    simd/float_sum_loops.cc simd/integer_loops.cc simd/statistic_loops.cc simd/term_maps.cc
+    simd_target.cc)
 add_library(
   poolserve_cpu STATIC
   ${simd_sources} box_fold.cc box_program.cc broadcast.cc cpu_backend.cc cpu_execution.cc
@@ -16,9 +17,6 @@ target_compile_options(poolserve_cpu PRIVATE -ffp-contract=off -fno-math-errno -
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_property(SOURCE simd/convert.cc simd/finish.cc simd/term_maps.cc row_list.cc APPEND
                PROPERTY COMPILE_OPTIONS -fvect-cost-model=dynamic)
-  # GCC would turn a loop that stores a few vectors into memcpy, and so keep them out of registers.
-  set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS
-                                                      -fno-tree-loop-distribute-patterns)
 endif()
 
 # Three targets on x86-64, of which SSSE3 is the baseline. AVX-512 counts from Ice Lake and Zen 4,

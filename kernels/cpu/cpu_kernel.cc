@@ -4,6 +4,8 @@
 #include <atomic>
 #include <utility>
 
+#include "kernels/cpu/row_list.h"
+
 namespace poolserve::cpu {
 namespace {
 
@@ -99,7 +101,7 @@ int64_t CpuKernel::MostGrowth() const {
     if (tiling_.cut(i).outputs < op().axes[i].outputs) return 1;
     state_bytes *= tiling_.cut(i).outputs;
   }
-  if (recipe_.NeedsNoFinish() && recipe_.channels[0].merge->fields == 1) return kMostGrowth;
+  if (recipe_.NeedsNoFinish() || (lists_rows_ && CanFinishRows(recipe_))) return kMostGrowth;
   return std::clamp<int64_t>(kTileBytes / 4 / std::max<int64_t>(state_bytes, 1), 1, kMostGrowth);
 }
 

@@ -316,9 +316,12 @@ bool Recipe::ReadsInPlace() const {
   });
 }
 
+bool Recipe::StatesHaveResultType() const {
+  return stored == result && result != DType::kBool && channels[0].merge->fields == 1;
+}
+
 bool Recipe::NeedsNoFinish() const {
-  return formula == Formula::kStored && channels.size() == 1 && !may_be_empty && stored == result &&
-         result != DType::kBool;
+  return formula == Formula::kStored && channels.size() == 1 && !may_be_empty && StatesHaveResultType();
 }
 
 bool Recipe::IsPlainMean() const {

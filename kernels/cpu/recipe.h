@@ -84,6 +84,7 @@ struct Recipe {
   bool NeedsCounts() const;
   // All channels fold x as it lies in memory.
   bool ReadsInPlace() const;
+  bool StatesHaveResultType() const;
   // The folded states are the results, bit for bit.
   bool NeedsNoFinish() const;
   // The fold loops could divide, if one pass folds whole groups.

@@ -1,6 +1,7 @@
 #include "kernels/cpu/row_list.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/cpu/broadcast.h"
 #include "kernels/cpu/schedule.h"
@@ -37,16 +38,14 @@ const T* ForRows(const OpData& data, const std::optional<Broadcast>& operand,
 
 class RowLister {
  public:
-  RowLister(const OpData& data, const Box& box, const StateLayout& layout, std::byte* states,
-            Arena& arena)
-      : data_(data),
+  RowLister(const OpData& data, const Box& box, const StateLayout& layout, std::byte* states, bool finishes, Arena& arena) : data_(data),
         recipe_(data.kernel.recipe()),
         values_(recipe_.channels[0]),
         axis_(data.kernel.op().axes[1]),
         box_(box),
         layout_(layout),
         states_(states),
-        arena_(arena),
+        finishes_(finishes), arena_(arena),
         width_(box.sides[2].length),
         size_(SizeOf(values_.load->input)),
         uses_(ForRows<uint8_t>(data, data.kernel.op().mask, data.mask, box, arena)),
@@ -55,6 +54,7 @@ class RowLister {
   void Run() {
     thread_local Sweep sweep;
     sweep.outputs = width_;
+ sweep.divides = finishes_ && recipe_.formula == Formula::kMean;
     sweep.streams = StreamsFor(*values_.load, data_.kernel.tiling().Extent(2));
     int64_t output = 0;
     for (int64_t sample = 0; sample < box_.sides[0].length; ++sample) {
@@ -62,7 +62,17 @@ class RowLister {
         for (int64_t i = 0; i < band.outputs; ++i, output += width_) {
           const Arena::Scope scope(arena_);
           ListRows(sample, band.first + i * axis_.stride, band.taps, sweep.taps);
-          Tally(sweep.taps, output);
+          std::byte* const dst = states_ + output * SizeOf(values_.merge->lane);
+          double divisor = 1;
+          if (finishes_) {
+            divisor = Total(sweep.divides && weights_ != nullptr ? Term::kWeight : Term::kUse, sweep.taps);
+            if (std::ssize(sweep.taps) < data_.kernel.op().min_count || divisor == 0) {
+              FillEmpty(dst);
+              continue;
+            }
+          } else {
+            Tally(sweep.taps, output);
+          }
           // Of rows that are ranked by position alone, only one can win.
           if (values_.merge->reducer == Reducer::kBestRank && sweep.taps.size() > 1) {
             sweep.taps.assign({values_.params.last ? sweep.taps.back() : sweep.taps.front()});
@@ -70,9 +80,9 @@ class RowLister {
           const std::byte* const base = Locate(sweep.taps);
           if (Prefetches(recipe_.target->vector_bytes))
             PrefetchFollowingTaps(sweep.taps, sweep.streams);
-          sweep.strips.assign({{.width = width_, .taps = std::ssize(sweep.taps)}});
+          sweep.strips.assign({{.width = width_, .taps = std::ssize(sweep.taps), .divisor = divisor}});
           values_.load->fold_lanes(
-              sweep, {&values_.params, base, 0, states_ + output * SizeOf(values_.merge->lane),
+              sweep, {&values_.params, base, 0, dst,
                       layout_.plane()});
         }
       }
@@ -129,13 +139,22 @@ class RowLister {
     return base;
   }
 
+  // Rounded as the recipe's `real` type holds it.
+  double Total(Term term, std::span<const Tap> taps) const {
+    if (term == Term::kUse) return static_cast<double>(taps.size());
+    double total = 0;
+    for (const Tap& tap : taps) total += term == Term::kWeight ? tap.weight : tap.weight * tap.weight;
+    return recipe_.real == DType::kFloat32 ? static_cast<float>(total) : total;
+  }
+
+  void FillEmpty(std::byte* results) const {
+    const int64_t size = SizeOf(recipe_.result);
+    for (int64_t i = 0; i < width_; ++i) std::memcpy(results + i * size, recipe_.empty.data(), size);
+  }
+
   void Tally(std::span<const Tap> taps, int64_t output) const {
     for (size_t i = 1; i < recipe_.channels.size(); ++i) {
-      const Term term = recipe_.channels[i].term;
-      double total = term == Term::kUse ? static_cast<double>(taps.size()) : 0;
-      for (const Tap& tap : term == Term::kUse ? taps.first(0) : taps) {
-        total += term == Term::kWeight ? tap.weight : tap.weight * tap.weight;
-      }
+      const double total = Total(recipe_.channels[i].term, taps);
       std::byte* const plane = states_ + layout_.offset(i);
       if (recipe_.real == DType::kFloat32) {
         std::fill_n(reinterpret_cast<float*>(plane) + output, width_, static_cast<float>(total));
@@ -152,7 +171,8 @@ class RowLister {
   const Box& box_;
   const StateLayout& layout_;
   std::byte* const states_;
-  Arena& arena_;
+  const bool finishes_;
+ Arena& arena_;
   const int64_t width_;
   const int64_t size_;
   const uint8_t* const uses_;
@@ -194,7 +214,18 @@ absl::Status CheckListsRows(const CpuKernel& kernel) {
 void FoldRowList(const OpData& data, const Box& box, const StateLayout& layout, std::byte* states,
                  Arena& arena) {
   const Arena::Scope scope(arena);
-  RowLister(data, box, layout, states, arena).Run();
+  RowLister(data, box, layout, states, false, arena).Run();
+}
+
+bool CanFinishRows(const Recipe& recipe) {
+  const Op& op = *recipe.op;
+  const bool divides = recipe.formula == Formula::kMean && !op.exact && !op.count_include_pad;
+  return (divides || recipe.formula == Formula::kStored) && !recipe.picks && recipe.StatesHaveResultType();
+}
+
+void FinishRowList(const OpData& data, const Box& box, const StateLayout& layout, std::byte* results, Arena& arena) {
+  const Arena::Scope scope(arena);
+  RowLister(data, box, layout, results, true, arena).Run();
 }
 
 }  // namespace poolserve::cpu

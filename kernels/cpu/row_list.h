@@ -19,6 +19,11 @@ absl::Status CheckListsRows(const CpuKernel& kernel);
 void FoldRowList(const OpData& data, const Box& box, const StateLayout& layout, std::byte* states,
                  Arena& arena);
 
+// The same straight to results, for a box that holds whole groups. It spares short groups, such as
+// embedding bags, two more trips through their outputs.
+bool CanFinishRows(const Recipe& recipe);
+void FinishRowList(const OpData& data, const Box& box, const StateLayout& layout, std::byte* results, Arena& arena);
+
 }  // namespace poolserve::cpu
 
 #endif  // POOLSERVE_KERNELS_CPU_ROW_LIST_H_

@@ -9,8 +9,8 @@ namespace poolserve::cpu {
 std::optional<Schedule> Schedule::Make(const Op& op, const Channel& channel, const Passes& passes,
                                        const Box& box, std::span<const int64_t> strides,
                                        bool divides) {
-  // What the steps hand to each other should stay in L1.
-  constexpr int64_t kScratchBytes = 20 << 10;
+  // What the steps hand to each other should stay in or near L1.
+  constexpr int64_t kScratchBytes = 48 << 10;
   const auto make_for = [&](int64_t samples) {
     Box part = box;
     part.sides[0].length = part.sides[0].outputs = samples;

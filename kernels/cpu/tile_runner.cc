@@ -39,12 +39,17 @@ TileRunner::TileRunner(const OpData& data, const TileGrid& grid, const Tile& til
 absl::Status TileRunner::Run() {
   // With no channels, the op only counts taps.
   const Range chunks = {0, recipe_.channels.empty() ? 1 : tile_.chunks};
-  if (recipe_.NeedsNoFinish()) {
-    const int64_t offset = ContiguousOffset(
+  const bool finishes_rows = kernel_.lists_rows() && tile_.chunks == 1 && CanFinishRows(recipe_);
+ if (finishes_rows || recipe_.NeedsNoFinish()) { const int64_t offset = ContiguousOffset(
         kernel_.result_strides(), tile_.outputs, [&](size_t i) { return tile_.axes[i].begin; },
         [&](size_t i) { return tile_.axes[i].outputs; });
-    if (offset >= 0 && recipe_.channels[0].merge->fields == 1) {
-      FoldPart(chunks, data_.result + offset * SizeOf(recipe_.result));
+    if (offset >= 0) {
+      std::byte* const results = data_.result + offset * SizeOf(recipe_.result);
+      if (finishes_rows) {
+        FinishRowList(data_, grid_.BoxOf(tile_, 0), layout_, results, arena_);
+      } else {
+        FoldPart(chunks, results);
+      }
       return absl::OkStatus();
     }
   }
@@ -107,7 +112,7 @@ absl::Status TileRunner::Finish(const std::byte* states, Range chunks) {
   const int64_t size = SizeOf(recipe_.result);
   int64_t output = 0;
   bool overflows = false;
-  if (recipe_.NeedsNoFinish() && SizeOf(recipe_.channels[0].merge->lane) == size) {
+  if (recipe_.NeedsNoFinish()) {
     ForEachRun(corner, lengths, kernel_.result_strides(), [&](int64_t first, int64_t length) {
       std::memcpy(data_.result + first * size, states, length * size);
       states += length * size;

@@ -37,13 +37,17 @@ HWY_INLINE void ScanWindows(const Source& source, const Scan& scan, int64_t rank
           states[i], source.Start(data[i] + position * scan.src_step, rank_of(position)));
     }
   };
+  // In a lambda, since GCC drops the request to unroll a loop that directly follows another.
+  const auto keep = [&](typename R::State* suffix) POOLSERVE_INLINE_LAMBDA {
+    POOLSERVE_UNROLLED (i, kCount) suffix[i] = states[i];
+  };
 
   const int64_t boundary = scan.start + first * scan.stride + scan.kernel;
   POOLSERVE_UNROLLED (i, kCount) states[i] = source.reducer.Identity();
   for (int64_t output = end, position = std::min(boundary, scan.length); output-- > first;) {
     const int64_t start = std::max<int64_t>(scan.start + output * scan.stride, 0);
     while (position > start) absorb(--position);
-    POOLSERVE_UNROLLED (i, kCount) suffixes[output - first][i] = states[i];
+    keep(suffixes[output - first]);
   }
 
   int64_t dst[kCount];

@@ -166,8 +166,9 @@ HWY_NOINLINE void FoldSlidWith(const Sweep& sweep, const Operands& operands) {
     }
     // A copy tells the compiler that no store changes them.
     Tap taps[kRows + 1];
-    POOLSERVE_UNROLLED (t, kRows) taps[t] = listed[t];
-    taps[0].offset = 0;
+    POOLSERVE_UNROLLED (t, kRows) {
+      taps[t] = {t == 0 ? 0 : listed[t].offset, listed[t].rank, 1, listed[t].ahead};
+    }
     fold_rows(Count<kRows>(), {taps, kRows});
   };
   ForEachStrip(source, sweep, operands, fold);

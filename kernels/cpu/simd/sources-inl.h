@@ -248,15 +248,20 @@ HWY_INLINE void FoldChains(const Source& source, int64_t count, Address address,
         states[i].field[0] = hn::Max(states[i].field[0], source.map(address(t, i)));
       }
     }
-    POOLSERVE_UNROLLED (i, kVectors) {
+    const auto add_terms = [&]() POOLSERVE_INLINE_LAMBDA {
       const Vec<Lane> top = Splat<Lane>(Limits<Lane>::max());
-      const Vec<Lane> largest = hn::Clamp(states[i].field[0], hn::Neg(top), top);
-      Vec<Lane> sum = Splat<Lane>(0);
-      for (int64_t t = 0; t < count; ++t) {
-        sum = R::AddTerm(sum, source.map(address(t, i)), largest);
+      Vec<Lane> largest[kVectors];
+      POOLSERVE_UNROLLED (i, kVectors) {
+        largest[i] = hn::Clamp(states[i].field[0], hn::Neg(top), top);
+        states[i].field[1] = Splat<Lane>(0);
       }
-      states[i].field[1] = sum;
-    }
+      for (int64_t t = 0; t < count; ++t) {
+        POOLSERVE_UNROLLED (i, kVectors) {
+          states[i].field[1] = R::AddTerm(states[i].field[1], source.map(address(t, i)), largest[i]);
+        }
+      }
+    };
+    add_terms();
   } else {
     const auto absorb = [&](int64_t t) POOLSERVE_INLINE_LAMBDA {
       const Vec<Lane> tap = value(t);
