@@ -12,7 +12,8 @@
 namespace poolserve::cpu {
 
 enum class Reducer : uint8_t {
-  kExtreme,  // The bits whose key is largest.
+  kExtreme,      // The integer whose key is largest.
+  kHalfExtreme,  // The same for the bits of a 16-bit float.
   kFloatMax,
   kFloatMin,
   kSum,
@@ -31,6 +32,7 @@ enum class Load : uint8_t {
   kMagnitudes,
   kSquares,
   kCubes,
+  kEstimates,  // Of int64 values, each to within 4096.
 };
 
 using FoldLoop = void (*)(const Sweep&, const Operands&);

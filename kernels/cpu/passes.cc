@@ -63,8 +63,7 @@ class CostModel {
     const double inner = Real(Inner(axis));
     const double taps = TypicalTaps(axis) * Real(rows) + kStoreCost;
     const double outputs = Real(Outputs(axis));
-    const double edges =
-        a.IsWindow() ? std::min(outputs, Real(a.outputs - InteriorOutputs(a))) : outputs;
+    const double edges = Edges(axis);
     const double row = Vectors(inner) * taps + kRowOverhead;
     const double interior =
         a.stride == 1 ? Vectors((outputs - edges) * inner) * taps : (outputs - edges) * row;
@@ -153,8 +152,10 @@ class CostModel {
       return Make(Method::kRuns, axis, kNever);
     const double per_vector = Real(loops_.lanes / inner);
     const double across = inner == 1 ? 5 : 6 * std::log2(per_vector) + 4;
+    const double outputs = Real(Outputs(axis));
     Pass pass = Make(Method::kRuns, axis,
-                     Real(Outputs(axis)) * (std::ceil(TypicalTaps(axis) / per_vector) + across));
+                     outputs * (std::ceil(TypicalTaps(axis) / per_vector) + across) +
+                         (Edges(axis) + (outputs > 1 ? 1 : 0)) * 2 * kStripOverhead);
     pass.may_overread = !axes_[axis].IsWhole() || Taps(axis) < loops_.lanes || inner > 1;
     return pass;
   }
@@ -186,9 +187,11 @@ class CostModel {
   }
 
  private:
-  static int64_t InteriorOutputs(const Axis& axis) {
-    const Range interior = axis.Interior();
-    return interior.end - interior.begin;
+  // Outputs that each need a strip of their own.
+  double Edges(size_t axis) const {
+    const Axis& a = axes_[axis];
+    const Range interior = a.IsWindow() ? a.Interior() : Range{0, 0};
+    return Real(std::min(Outputs(axis), a.outputs - (interior.end - interior.begin)));
   }
   int64_t Outputs(size_t axis) const { return tiling_.cut(axis).outputs; }
   // Inner for the smallest box, or less.

@@ -142,7 +142,8 @@ class RecipeMaker {
       return AddPlain(largest ? Reducer::kFloatMax : Reducer::kFloatMin, order);
     }
     const DType lane = SignedOfSize(SizeOf(order));
-    Add(Role::kValues, Reducer::kExtreme, lane, lane, Load::kValues, Term::kConverted, lane);
+    Add(Role::kValues, IsFloat(order) ? Reducer::kHalfExtreme : Reducer::kExtreme, lane, lane,
+        Load::kValues, Term::kConverted, lane);
     SetKeys(largest, IsFloat(order) ? MantissaBits(order) : 0, IsUnsigned(order));
   }
 
@@ -150,7 +151,6 @@ class RecipeMaker {
     Channel& channel = recipe_.channels.back();
     const int64_t below_sign =
         std::numeric_limits<int64_t>::max() >> (64 - 8 * SizeOf(channel.merge->lane));
-    channel.params.negative_flip = mantissa_bits > 0 ? below_sign : 0;
     channel.params.bias = (int64_t{1} << mantissa_bits) - 1;
     channel.params.flip = (is_unsigned ? ~below_sign : 0) ^ (largest ? 0 : -1);
   }
@@ -287,7 +287,10 @@ class RecipeMaker {
       }
     };
     add(Role::kValues, lane);
-    if (bound >= 0x1p63) add(Role::kEstimates, DType::kFloat64);
+    if (bound < 0x1p63) return;
+    if (raises || multiplies) return add(Role::kEstimates, DType::kFloat64);
+    Add(Role::kEstimates, Reducer::kSum, DType::kFloat64, x_, Load::kEstimates, Term::kConverted,
+        DType::kFloat64);
   }
 
   const Op& op_;
@@ -321,7 +324,8 @@ bool Recipe::StatesHaveResultType() const {
 }
 
 bool Recipe::NeedsNoFinish() const {
-  return formula == Formula::kStored && channels.size() == 1 && !may_be_empty && StatesHaveResultType();
+  return formula == Formula::kStored && channels.size() == 1 && !may_be_empty &&
+         StatesHaveResultType();
 }
 
 bool Recipe::IsPlainMean() const {

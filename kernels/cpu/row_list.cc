@@ -38,14 +38,17 @@ const T* ForRows(const OpData& data, const std::optional<Broadcast>& operand,
 
 class RowLister {
  public:
-  RowLister(const OpData& data, const Box& box, const StateLayout& layout, std::byte* states, bool finishes, Arena& arena) : data_(data),
+  RowLister(const OpData& data, const Box& box, const StateLayout& layout, std::byte* states,
+            bool finishes, Arena& arena)
+      : data_(data),
         recipe_(data.kernel.recipe()),
         values_(recipe_.channels[0]),
         axis_(data.kernel.op().axes[1]),
         box_(box),
         layout_(layout),
         states_(states),
-        finishes_(finishes), arena_(arena),
+        finishes_(finishes),
+        arena_(arena),
         width_(box.sides[2].length),
         size_(SizeOf(values_.load->input)),
         uses_(ForRows<uint8_t>(data, data.kernel.op().mask, data.mask, box, arena)),
@@ -54,7 +57,7 @@ class RowLister {
   void Run() {
     thread_local Sweep sweep;
     sweep.outputs = width_;
- sweep.divides = finishes_ && recipe_.formula == Formula::kMean;
+    sweep.divides = finishes_ && recipe_.formula == Formula::kMean;
     sweep.streams = StreamsFor(*values_.load, data_.kernel.tiling().Extent(2));
     int64_t output = 0;
     for (int64_t sample = 0; sample < box_.sides[0].length; ++sample) {
@@ -65,7 +68,8 @@ class RowLister {
           std::byte* const dst = states_ + output * SizeOf(values_.merge->lane);
           double divisor = 1;
           if (finishes_) {
-            divisor = Total(sweep.divides && weights_ != nullptr ? Term::kWeight : Term::kUse, sweep.taps);
+            divisor = Total(sweep.divides && weights_ != nullptr ? Term::kWeight : Term::kUse,
+                            sweep.taps);
             if (std::ssize(sweep.taps) < data_.kernel.op().min_count || divisor == 0) {
               FillEmpty(dst);
               continue;
@@ -80,10 +84,9 @@ class RowLister {
           const std::byte* const base = Locate(sweep.taps);
           if (Prefetches(recipe_.target->vector_bytes))
             PrefetchFollowingTaps(sweep.taps, sweep.streams);
-          sweep.strips.assign({{.width = width_, .taps = std::ssize(sweep.taps), .divisor = divisor}});
-          values_.load->fold_lanes(
-              sweep, {&values_.params, base, 0, dst,
-                      layout_.plane()});
+          sweep.strips.assign(
+              {{.width = width_, .taps = std::ssize(sweep.taps), .divisor = divisor}});
+          values_.load->fold_lanes(sweep, {&values_.params, base, 0, dst, layout_.plane()});
         }
       }
     }
@@ -143,13 +146,15 @@ class RowLister {
   double Total(Term term, std::span<const Tap> taps) const {
     if (term == Term::kUse) return static_cast<double>(taps.size());
     double total = 0;
-    for (const Tap& tap : taps) total += term == Term::kWeight ? tap.weight : tap.weight * tap.weight;
+    for (const Tap& tap : taps)
+      total += term == Term::kWeight ? tap.weight : tap.weight * tap.weight;
     return recipe_.real == DType::kFloat32 ? static_cast<float>(total) : total;
   }
 
   void FillEmpty(std::byte* results) const {
     const int64_t size = SizeOf(recipe_.result);
-    for (int64_t i = 0; i < width_; ++i) std::memcpy(results + i * size, recipe_.empty.data(), size);
+    for (int64_t i = 0; i < width_; ++i)
+      std::memcpy(results + i * size, recipe_.empty.data(), size);
   }
 
   void Tally(std::span<const Tap> taps, int64_t output) const {
@@ -172,7 +177,7 @@ class RowLister {
   const StateLayout& layout_;
   std::byte* const states_;
   const bool finishes_;
- Arena& arena_;
+  Arena& arena_;
   const int64_t width_;
   const int64_t size_;
   const uint8_t* const uses_;
@@ -220,10 +225,12 @@ void FoldRowList(const OpData& data, const Box& box, const StateLayout& layout, 
 bool CanFinishRows(const Recipe& recipe) {
   const Op& op = *recipe.op;
   const bool divides = recipe.formula == Formula::kMean && !op.exact && !op.count_include_pad;
-  return (divides || recipe.formula == Formula::kStored) && !recipe.picks && recipe.StatesHaveResultType();
+  return (divides || recipe.formula == Formula::kStored) && !recipe.picks &&
+         recipe.StatesHaveResultType();
 }
 
-void FinishRowList(const OpData& data, const Box& box, const StateLayout& layout, std::byte* results, Arena& arena) {
+void FinishRowList(const OpData& data, const Box& box, const StateLayout& layout,
+                   std::byte* results, Arena& arena) {
   const Arena::Scope scope(arena);
   RowLister(data, box, layout, results, true, arena).Run();
 }

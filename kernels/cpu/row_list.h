@@ -22,7 +22,8 @@ void FoldRowList(const OpData& data, const Box& box, const StateLayout& layout, 
 // The same straight to results, for a box that holds whole groups. It spares short groups, such as
 // embedding bags, two more trips through their outputs.
 bool CanFinishRows(const Recipe& recipe);
-void FinishRowList(const OpData& data, const Box& box, const StateLayout& layout, std::byte* results, Arena& arena);
+void FinishRowList(const OpData& data, const Box& box, const StateLayout& layout,
+                   std::byte* results, Arena& arena);
 
 }  // namespace poolserve::cpu
 

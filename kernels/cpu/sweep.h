@@ -121,8 +121,7 @@ struct Sweep {
 
 // Constants of a reducer or a load. Each reads only its own.
 struct FoldParams {
-  // Extremes: key = ((bits ^ (negative ? negative_flip : 0)) ^ flip) - bias.
-  int64_t negative_flip = 0;
+  // Extremes: key = (ordered bits ^ flip) - bias.
   int64_t flip = 0;
   int64_t bias = 0;
   // Arguments.

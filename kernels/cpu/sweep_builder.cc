@@ -48,8 +48,9 @@ class StripLister {
     if (outermost_folded_ < dims_.size()) {
       most_outer_taps_ = std::ranges::max(dims_[outermost_folded_].bands, {}, &Band::taps).taps;
     }
-    List(0, 0, 1);
   }
+
+  void Run() { List(0, 0, 1); }
 
  private:
   void List(size_t axis, int64_t src, double divisor) {
@@ -177,7 +178,7 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
   constexpr int64_t kVectorsTogether = 512;
   Sweep sweep;
   const int64_t width = TakeWidth(dims);
-  StripLister(std::move(dims), width, ahead, sweep);
+  StripLister(std::move(dims), width, ahead, sweep).Run();
   JoinRows(sweep);
   JoinStrips(sweep);
   const auto is_empty = [](const Strip& strip) { return strip.taps == 0; };
@@ -204,7 +205,7 @@ std::optional<Sweep> BuildWideningSweep(Dims dims, int64_t lanes, int64_t rows, 
   dims.back() = {
       .stride = rows * width, .bands = {&longest, 1}, .rank_step = rows * line.rank_step};
   Sweep sweep;
-  StripLister(std::move(dims), rows * width, ahead, sweep);
+  StripLister(std::move(dims), rows * width, ahead, sweep).Run();
   // The last wide row is not full, and so the columns past its end have a tap less.
   const int64_t full = (length - (longest.taps - 1) * rows) * width;
   std::vector<Strip> strips;
@@ -262,7 +263,7 @@ std::optional<Sweep> BuildScanSweep(Dims dims, int64_t lanes, int64_t kernel,
 std::optional<Sweep> BuildRunsSweep(Dims dims, int64_t lanes) {
   Sweep sweep;
   if (!TakeChannels(dims, sweep)) return std::nullopt;
-  StripLister(std::move(dims), sweep.inner, std::nullopt, sweep);
+  StripLister(std::move(dims), sweep.inner, std::nullopt, sweep).Run();
   for (Strip& strip : sweep.strips) {
     strip.width *= strip.taps;
     if (strip.width < lanes || lanes % sweep.inner != 0) sweep.overreads = true;
@@ -281,7 +282,7 @@ std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t ve
   Band joined;
   const Dim line = TakeLine(dims, joined);
   AddPermuteBlocks(line, loops, sweep);
-  StripLister(std::move(dims), line.outputs * sweep.inner, ahead, sweep);
+  StripLister(std::move(dims), line.outputs * sweep.inner, ahead, sweep).Run();
   return sweep;
 }
 
@@ -302,7 +303,7 @@ std::optional<Sweep> BuildSlideSweep(Dims dims, const Loops& loops, int64_t kern
     sweep.starts_padded = side.window_start < 0;
     AddHalvingTables(line, side.length * (line.outputs / side.outputs), loops, sweep);
   }
-  StripLister(std::move(dims), line.outputs, ahead, sweep);
+  StripLister(std::move(dims), line.outputs, ahead, sweep).Run();
   if (line.step == 1) JoinRows(sweep);
   return sweep;
 }

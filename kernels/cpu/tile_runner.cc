@@ -40,7 +40,8 @@ absl::Status TileRunner::Run() {
   // With no channels, the op only counts taps.
   const Range chunks = {0, recipe_.channels.empty() ? 1 : tile_.chunks};
   const bool finishes_rows = kernel_.lists_rows() && tile_.chunks == 1 && CanFinishRows(recipe_);
- if (finishes_rows || recipe_.NeedsNoFinish()) { const int64_t offset = ContiguousOffset(
+  if (finishes_rows || recipe_.NeedsNoFinish()) {
+    const int64_t offset = ContiguousOffset(
         kernel_.result_strides(), tile_.outputs, [&](size_t i) { return tile_.axes[i].begin; },
         [&](size_t i) { return tile_.axes[i].outputs; });
     if (offset >= 0) {

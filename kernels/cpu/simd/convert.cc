@@ -30,14 +30,14 @@ HWY_INLINE To Cast(From value) {
   } else if constexpr (std::is_same_v<To, Bfloat16>) {
     const auto bits = std::bit_cast<uint32_t>(value);
     const uint32_t rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-    return static_cast<Bfloat16>((value != value ? bits | 0x400000 : rounded) >> 16);
+    return static_cast<Bfloat16>((std::isnan(value) ? bits | 0x400000 : rounded) >> 16);
   } else if constexpr (std::is_floating_point_v<To>) {
     return static_cast<To>(value);
   } else if constexpr (std::is_floating_point_v<From>) {
     // The largest integer may round up as a float, so compare before casting.
     constexpr auto kTop = static_cast<From>(Limits<To>::max());
     constexpr auto kBottom = static_cast<From>(Limits<To>::min());
-    const From above_bottom = value > kBottom ? value : (value == value ? kBottom : 0);
+    const From above_bottom = value > kBottom ? value : (std::isnan(value) ? 0 : kBottom);
     return above_bottom < kTop ? static_cast<To>(above_bottom) : Limits<To>::max();
   } else if constexpr (sizeof(To) > sizeof(From)) {
     return value;

@@ -22,6 +22,7 @@ void InstallExtremeLoops(SimdTarget& target) {
   AddFloatExtreme<Reducer::kFloatMin>(target);
   AddPoolingLoops<States<Extreme<int8_t>>>(target);
   AddPoolingLoops<States<Extreme<int16_t>>>(target);
+  AddPoolingLoops<States<Extreme<int16_t, Reducer::kHalfExtreme>>>(target);
   AddLoops<States<Extreme<int32_t>>>(target);
   AddLoops<States<Extreme<int64_t>>>(target);
 }

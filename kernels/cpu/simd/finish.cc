@@ -249,7 +249,7 @@ class Finisher {
     const auto empty = Get<Bits>(recipe_.empty.data(), 0);
     const int64_t count = count_;
     const auto is_empty = [&](int64_t i) HWY_ATTR {
-      return (Get<T>(counts, i) < least) | (Get<T>(weights, i) == 0);
+      return int{Get<T>(counts, i) < least} | int{Get<T>(weights, i) == 0};
     };
     int any = 0;
     for (int64_t i = 0; i < count; ++i) any |= is_empty(i);

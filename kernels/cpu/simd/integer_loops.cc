@@ -18,6 +18,7 @@ void InstallIntegerLoops(SimdTarget& target) {
   AddLoops<Elements<Sum<int32_t>, uint8_t>>(target);
   AddPoolingLoops<Elements<Sum<int32_t>, uint16_t>>(target);
   AddLoops<States<Sum<int64_t>>>(target);
+  AddLoops<Elements<Sum<double>, int64_t, EstimateMap>>(target);
   AddLoops<States<Product<int64_t>>>(target);
 }
 

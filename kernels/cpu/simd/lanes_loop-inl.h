@@ -193,7 +193,7 @@ void FoldLanes(const Sweep& sweep, const Operands& operands) {
           for (int64_t row = 0; row < rows.count; ++row) {
             own_sink.StoreIdentities(source.reducer, rows.width, row * rows.dst_step);
           }
-        } else if (strip.taps <= kTapsAtOnce) {
+        } else if (strip.taps <= std::max(kTapsAtOnce, sweep.streams)) {
           FoldRows(source, rows, sink);
         } else {
           FoldLongRows(source, *operands.params, rows, sweep.streams, sink);

@@ -39,35 +39,34 @@ struct ReducerBase {
   HWY_INLINE State Encode(State state) const { return state; }
 };
 
-// Max or min of any dtype of this size, as the signed maximum of keys. The keys of floats wrap so
-// that NaNs of both signs are on top.
+// Turns the bits of floats into integers that order alike, and back.
 template <class T>
-struct Extreme : ReducerBase<Reducer::kExtreme, T, 1> {
+HWY_INLINE Vec<T> OrderedBits(Vec<T> bits) {
+  return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), Splat<T>(Limits<T>::max())));
+}
+
+// Max or min of any integers of this size, or of 16-bit floats, as the signed maximum of keys. The
+// keys of floats wrap so that NaNs of both signs are on top.
+template <class T, Reducer kReducer = Reducer::kExtreme>
+struct Extreme : ReducerBase<kReducer, T, 1> {
   using State = Fields<T, 1>;
   static constexpr bool kIdempotent = true;
 
   explicit Extreme(const FoldParams& params)
-      : Extreme::ReducerBase(params),
-        negative_flip(Splat<T>(params.negative_flip)),
-        flip(Splat<T>(params.flip)),
-        bias(Splat<T>(params.bias)) {}
+      : Extreme::ReducerBase(params), flip(Splat<T>(params.flip)), bias(Splat<T>(params.bias)) {}
 
-  HWY_INLINE Vec<T> FlipNegatives(Vec<T> bits) const {
-    return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), negative_flip));
-  }
   HWY_INLINE State Decode(State state) const {
-    if constexpr (sizeof(T) == 1) return {hn::Xor(state.field[0], flip)};
-    return {hn::Sub(hn::Xor(FlipNegatives(state.field[0]), flip), bias)};
+    if constexpr (kReducer == Reducer::kExtreme) return {hn::Xor(state.field[0], flip)};
+    return {hn::Sub(hn::Xor(OrderedBits<T>(state.field[0]), flip), bias)};
   }
   HWY_INLINE State Encode(State state) const {
-    if constexpr (sizeof(T) == 1) return {hn::Xor(state.field[0], flip)};
-    return {FlipNegatives(hn::Xor(hn::Add(state.field[0], bias), flip))};
+    if constexpr (kReducer == Reducer::kExtreme) return {hn::Xor(state.field[0], flip)};
+    return {OrderedBits<T>(hn::Xor(hn::Add(state.field[0], bias), flip))};
   }
 
   HWY_INLINE State Identity() const { return {Splat<T>(Limits<T>::min())}; }
   HWY_INLINE State Combine(State a, State b) const { return {hn::Max(a.field[0], b.field[0])}; }
 
-  Vec<T> negative_flip;
   Vec<T> flip;
   Vec<T> bias;
 };
@@ -111,12 +110,6 @@ struct Product : ReducerBase<Reducer::kProduct, T, 1> {
   HWY_INLINE State Identity() const { return {Splat<T>(1)}; }
   HWY_INLINE State Combine(State a, State b) const { return {hn::Mul(a.field[0], b.field[0])}; }
 };
-
-// Turns the bits of floats into integers that order alike, and back.
-template <class T>
-HWY_INLINE Vec<T> OrderedBits(Vec<T> bits) {
-  return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), Splat<T>(Limits<T>::max())));
-}
 
 // A rank is an element's position, negated when the first should win. The identity's rank loses to
 // every real one, even after the passes have added theirs.

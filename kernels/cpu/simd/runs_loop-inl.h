@@ -29,9 +29,10 @@ template <class Lane>
 struct RunLayout {
   explicit RunLayout(const Sweep& sweep)
       : inner(sweep.inner),
-        step(kLanes<Lane> / inner * inner),
+        taps(kLanes<Lane> / inner),
+        step(taps * inner),
         tap_rank(sweep.rank_step),
-        vector_rank(step / inner * tap_rank) {
+        vector_rank(taps * tap_rank) {
     for (int64_t i = 0, rank = 0; i < kLanes<Lane>; rank += tap_rank) {
       for (int64_t c = 0; c < inner && i < kLanes<Lane>; ++c) ranks[i++] = static_cast<Lane>(rank);
     }
@@ -42,6 +43,7 @@ struct RunLayout {
   }
 
   int64_t inner;
+  int64_t taps;  // In a vector.
   int64_t step;  // Lanes in use: whole taps only.
   int64_t tap_rank;
   int64_t vector_rank;
@@ -196,23 +198,20 @@ HWY_INLINE typename R::State FoldAcross(const R& reducer, typename R::State* sta
   return states[0];
 }
 
-// Folds the first `step` lanes into the first `inner`, channel by channel.
+// Folds the first `taps` groups of `inner` lanes into the first.
 template <class R>
-HWY_NOINLINE void FoldChannels(const R& reducer, const RunLayout<typename R::Lane>& layout,
-                               typename R::State& state) {
+HWY_INLINE typename R::State FoldChannels(const R& reducer, int64_t taps, int64_t inner,
+                                          typename R::State state) {
   using Lane = typename R::Lane;
-  const Tag<Lane> tag;
-  for (int64_t taps = layout.step / layout.inner; taps > 1; taps = (taps + 1) / 2) {
+  for (; taps > 1; taps = (taps + 1) / 2) {
     typename R::State upper;
     POOLSERVE_UNROLLED (f, R::kFields) {
-      HWY_ALIGN Lane lanes[2 * kLanes<Lane>];
-      hn::Store(state.field[f], tag, lanes);
-      hn::Store(state.field[f], tag, lanes + kLanes<Lane>);
-      upper.field[f] = hn::LoadU(tag, lanes + (taps + 1) / 2 * layout.inner);
+      upper.field[f] = LanesFrom<Lane>(state.field[f], (taps + 1) / 2 * inner);
     }
     state =
-        Select<R>(hn::FirstN(tag, taps / 2 * layout.inner), reducer.Combine(state, upper), state);
+        Select<R>(hn::FirstN(Tag<Lane>(), taps / 2 * inner), reducer.Combine(state, upper), state);
   }
+  return state;
 }
 
 // Stores the outputs of up to kLanes runs, and moves the sink on.
@@ -227,10 +226,14 @@ HWY_NOINLINE void StoreRuns(const R& reducer, const RunLayout<typename R::Lane>&
     sink.next += count;
     return;
   }
-  for (int64_t i = 0; i < count; ++i, sink.next += layout.inner) {
-    FoldChannels(reducer, layout, states[i]);
-    sink.Store(reducer, sink.Divided(states[i], Splat<Lane>(divisors[i])));
+  const Sink<R> own = sink;
+  const int64_t inner = layout.inner;
+  const int64_t taps = layout.taps;
+  for (int64_t i = 0; i < count; ++i) {
+    const typename R::State state = FoldChannels(reducer, taps, inner, states[i]);
+    own.Store(reducer, own.Divided(state, Splat<Lane>(divisors[i])), i * inner);
   }
+  sink.next += count * inner;
 }
 
 // Folds the first kStreams * `share` rows of a strip, a share to each stream.

@@ -55,6 +55,15 @@ HWY_INLINE Vec<T> Permute(Vec<T> low, Vec<T> high, Vec<Signed<T>> indices) {
 #endif
 }
 
+// Moves lane `first` and those after it to the front. The rest get any value.
+template <class T>
+HWY_INLINE Vec<T> LanesFrom(Vec<T> vector, int64_t first) {
+  using Unit = hwy::SignedFromSize<PermuteUnit(kVectorBytes, sizeof(T))>;
+  const Vec<Unit> indices =
+      hn::Add(hn::Iota(Tag<Unit>(), 0), Splat<Unit>(first * sizeof(T) / sizeof(Unit)));
+  return Permute<T, 1>(vector, vector, As<Signed<T>>(indices));
+}
+
 // Leaves the even lanes of both vectors in `low`, and the odd ones in `high`.
 template <class T>
 HWY_INLINE void Deinterleave(Vec<T>& low, Vec<T>& high) {

@@ -161,6 +161,18 @@ struct PowerMap {
   PowerBase<Lane> base;
 };
 
+// Below AVX-512 no instruction converts int64, but its upper 52 bits can serve as a mantissa.
+struct EstimateMap {
+  static constexpr Load kLoad = Load::kEstimates;
+
+  HWY_INLINE explicit EstimateMap(const FoldParams& /*params*/) {}
+  HWY_INLINE Fields<double, 2> Factors(const int64_t* data, Vec<double> /*tap*/) const {
+    const Vec<double> offset = Splat<double>(0x1.8p52);
+    const Vec<uint64_t> upper = hn::ShiftRight<12>(As<uint64_t>(LoadWidened<int64_t>(data)));
+    return {hn::Sub(hn::Xor(As<double>(upper), offset), offset), Splat<double>(4096)};
+  }
+};
+
 // Integers that order as argmax or argmin wants: both zeros equal, and all NaNs equal and on top.
 template <class Lane, class In>
 struct KeyMap {
@@ -257,7 +269,8 @@ HWY_INLINE void FoldChains(const Source& source, int64_t count, Address address,
       }
       for (int64_t t = 0; t < count; ++t) {
         POOLSERVE_UNROLLED (i, kVectors) {
-          states[i].field[1] = R::AddTerm(states[i].field[1], source.map(address(t, i)), largest[i]);
+          states[i].field[1] =
+              R::AddTerm(states[i].field[1], source.map(address(t, i)), largest[i]);
         }
       }
     };
