@@ -74,7 +74,7 @@ CpuKernel::CpuKernel(const Op& op, const SimdTarget& target, Schedules schedules
   if (op.segments) sizes[1] = op.segments->table_rows;
   x_strides_ = DenseStrides(sizes);
   result_strides_ = DenseStrides(results);
-  if (recipe_.least_trusted_sum > 0) {
+  if (recipe_.most_trusted_sum > 0) {
     scaled_ = std::make_unique<CpuKernel>(*this, MakeScaledRecipe(op, target));
   }
 }

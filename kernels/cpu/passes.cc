@@ -12,7 +12,7 @@ using Method = Pass::Method;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr int64_t kMostDirectTaps = 64;
 constexpr int64_t kMostPermutedTaps = 32;
-// Absorbing is limited to 32 elements.
+// No reducer's longest chain is shorter.
 constexpr int64_t kMostPermutedRows = 16;
 // Rows of this size are each a stream to the prefetcher.
 constexpr int64_t kWideRowBytes = 1024;

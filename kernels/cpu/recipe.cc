@@ -134,6 +134,12 @@ class RecipeMaker {
     // What the floor adds must be far below the promised error.
     const double margin = recipe_.real == DType::kFloat32 ? 0x1p22 : 0x1p50;
     recipe_.least_trusted_sum = least_term * margin * group_size_;
+    recipe_.most_trusted_sum = recipe_.real == DType::kFloat32 ? 0x1p127 : 0x1p1023;
+    // Quotients can be in range where the norm is not.
+    if (op_.normalize && op_.p < 1) {
+      recipe_.least_trusted_sum = std::max(recipe_.least_trusted_sum, std::pow(least_term, op_.p));
+      recipe_.most_trusted_sum = std::pow(recipe_.most_trusted_sum, op_.p);
+    }
   }
 
   void AddExtreme(bool largest, DType order) {
@@ -333,7 +339,7 @@ bool Recipe::IsPlainMean() const {
 }
 
 bool Recipe::TrustsPowers(double sum) const {
-  return !((sum > 0 && sum < least_trusted_sum) || std::isinf(sum));
+  return !((sum > 0 && sum < least_trusted_sum) || sum > most_trusted_sum);
 }
 
 Recipe MakeRecipe(const Op& op, const SimdTarget& target, bool caller_masks) {

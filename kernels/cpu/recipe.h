@@ -75,8 +75,9 @@ struct Recipe {
   bool picks = false;  // Each group shrinks to its first or last tap.
   bool may_be_empty = false;
   std::array<std::byte, 8> empty = {};  // As `result`.
-  // A sum of powers above 0 and below this may have lost terms to underflow.
+  // A sum of powers above 0 and outside these may have lost terms, or have a root out of range.
   double least_trusted_sum = 0;
+  double most_trusted_sum = 0;
   // For an exact mean whose every group has 2^n elements: n.
   std::optional<int> mean_shift;
 

@@ -101,6 +101,21 @@ TEST(CpuKernels, AWeightedVarianceOfOneElementIsExactlyZero) {
   }
 }
 
+TEST(CpuKernels, AVarianceKeepsItsBoundWhenOnlyTheFirstElementDiffers) {
+  // Equal terms round alike, so their errors add up.
+  for (const Real level : {0x1.56673p+0L, 0x1.207e5p+0L, 0x1.986082p+0L, 0x1.ba13d2p+0L}) {
+    for (const int64_t n : {16, 32, 64, 256, 1024}) {
+      for (const int64_t columns : {1, 16, 300}) {
+        HostTensor x = HostTensor::Of(DType::kFloat32, {n, columns}, {level});
+        for (int64_t i = 0; i < columns; ++i) x.Set(i, 0);
+        const auto variance = static_cast<double>(level * level * (n - 1) / (n * n));
+        ExpectValues({{{Fn::kVar, Reduce{{0}}}}, {{"x", x}}},
+                     Each(DoubleNear(variance, 2e-5 * variance)));
+      }
+    }
+  }
+}
+
 TEST(CpuKernels, NormalizeHoldsWhereTheNormItselfIsOutOfRange) {
   const auto check = [](DType dtype, Real unit, double tolerance) {
     const Inputs inputs = {{"x", HostTensor::Of(dtype, {3}, {unit, -unit, unit})}};
@@ -111,6 +126,7 @@ TEST(CpuKernels, NormalizeHoldsWhereTheNormItselfIsOutOfRange) {
     expect(Fn::kL1, std::nullopt, 1.0 / 3);
     expect(Fn::kL2, std::nullopt, 1 / std::sqrt(3));
     expect(Fn::kLp, 3, 1 / std::cbrt(3));
+    expect(Fn::kLp, 0.5, 1.0 / 9);
   };
   check(DType::kFloat32, Highest(DType::kFloat32), 2e-5);
   check(DType::kFloat32, 0x1p-149L, 2e-5);

@@ -188,10 +188,11 @@ class Finisher {
 
   bool TrustsAllPowers() const {
     const auto least = static_cast<T>(recipe_.least_trusted_sum);
+    const auto most = static_cast<T>(recipe_.most_trusted_sum);
     int doubtful = 0;
     for (int64_t i = 0; i < count_; ++i) {
       const T sum = Get<T>(folded_.values, i);
-      doubtful |= ((sum > 0) & (sum <= least)) | (sum == Limits<T>::infinity());
+      doubtful |= ((sum > 0) & (sum <= least)) | (sum >= most);
     }
     return doubtful == 0;
   }

@@ -134,7 +134,7 @@ HWY_NOINLINE void FoldManyTaps(const Source& source, const FoldParams& params, R
     return FoldRows(States<R>(params, kPlane), {buffers, row.width, {both, 2}, row.divisor}, sink);
   }
   // A turn takes taps from all over the list, unless they are neighbouring rows.
-  const int64_t turns = CeilDiv(all.count, streams);
+  const int64_t turns = CeilDiv(all.count, std::min(streams, R::kLongestChain));
   const int64_t fewest = all.count / turns;
   const int64_t with_more = all.count % turns;
   const Tap* next = all.first;
@@ -193,7 +193,8 @@ void FoldLanes(const Sweep& sweep, const Operands& operands) {
           for (int64_t row = 0; row < rows.count; ++row) {
             own_sink.StoreIdentities(source.reducer, rows.width, row * rows.dst_step);
           }
-        } else if (strip.taps <= std::max(kTapsAtOnce, sweep.streams)) {
+        } else if (strip.taps <=
+                   std::clamp(sweep.streams, kTapsAtOnce, Source::Reducer::kLongestChain)) {
           FoldRows(source, rows, sink);
         } else {
           FoldLongRows(source, *operands.params, rows, sweep.streams, sink);

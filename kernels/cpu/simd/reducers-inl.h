@@ -21,7 +21,7 @@ struct Fields {
 
 // A reducer may also have Start(element), for a state that is more than the element, and
 // Absorb(state, element), if that is cheaper than Combine. Absorb sees the elements of a lane in
-// order, after a Start, and at most 32 of them.
+// order, after a Start, and about kLongestChain of them at most.
 template <Reducer kReducer, class T, int kCount>
 struct ReducerBase {
   using Lane = T;
@@ -31,6 +31,7 @@ struct ReducerBase {
   static constexpr bool kIdempotent = false;
   static constexpr bool kRanked = false;
   static constexpr bool kDivides = false;
+  static constexpr int64_t kLongestChain = 32;
 
   explicit ReducerBase(const FoldParams& /*params*/) {}
 
@@ -198,6 +199,9 @@ struct Moments : ReducerBase<Reducer::kMoments, T, 4> {
   using Moments::ReducerBase::ReducerBase;
   using State = Fields<T, 4>;
   enum Field { kPivot, kWeight, kSum, kSquares };
+  // The pivot of a chain is its first element. If that is an outlier, the error grows as the square
+  // of the chain's length.
+  static constexpr int64_t kLongestChain = 16;
 
   HWY_INLINE State Identity() const { return {Splat<T>(0), Splat<T>(0), Splat<T>(0), Splat<T>(0)}; }
   HWY_INLINE State Start(Vec<T> x) const { return {x, Splat<T>(1), Splat<T>(0), Splat<T>(0)}; }

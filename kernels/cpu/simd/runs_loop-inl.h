@@ -21,8 +21,7 @@ namespace poolserve::cpu::HWY_NAMESPACE {
 
 // A leaf is a few chains end to end, and a long run is a tree of leaves. That bounds the rounding
 // error at any length.
-inline constexpr int64_t kChainVectors = 32;
-inline constexpr int64_t kLeafVectors = 8 * kChainVectors;
+inline constexpr int64_t kLeafVectors = 256;
 
 // How a vector lies on a run.
 template <class Lane>
@@ -80,13 +79,13 @@ HWY_NOINLINE void FoldLeaves(const Source& shared_source,
       const auto ranks = [&](int64_t t) POOLSERVE_INLINE_LAMBDA {
         return ranks_from((done + t) * vector_rank);
       };
-      FoldChains(source, std::min(vectors - done, kChainVectors), address, ranks, states);
+      FoldChains(source, std::min(vectors - done, R::kLongestChain), address, ranks, states);
       if (done > 0) {
         POOLSERVE_UNROLLED (i, kCount) {
           states[i] = source.reducer.Combine(out[i * kLanes<Lane>], states[i]);
         }
       }
-      done += kChainVectors;
+      done += R::kLongestChain;
       if (done >= vectors) break;
       POOLSERVE_UNROLLED (i, kCount) out[i * kLanes<Lane>] = states[i];
     }
