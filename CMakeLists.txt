@@ -4,6 +4,7 @@ project(poolserve VERSION 0.1.0 LANGUAGES C CXX
 
 option(POOLSERVE_BUILD_SERVICE "Build the parts that need gRPC" ON)
 option(POOLSERVE_BUILD_PROGRAMS "Among those, build the server and poolctl" ${PROJECT_IS_TOP_LEVEL})
+option(POOLSERVE_BUILD_OPENCL "Build the OpenCL backend even without the programs" OFF)
 option(POOLSERVE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(POOLSERVE_BUILD_FUZZERS "Link the fuzzers, which takes Clang" OFF)
 option(POOLSERVE_ONE_SIMD_TARGET "Build the baseline SIMD target alone, for a faster build" OFF)

@@ -24,10 +24,20 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  // Scratch memory for each thread that runs it.
+  // Scratch memory: for each thread that runs it on the host, and for the request on a device.
   virtual int64_t workspace_bytes() const = 0;
   // An estimate of the work, in elements read and written.
   virtual double cost() const = 0;
+
+  // Why the heuristic should try the next algorithm first, or empty.
+  virtual std::string drawback() const { return ""; }
+
+  // The same kernel at other settings, for a profile to try. They all give the same bits.
+  struct Variant {
+    std::string name;
+    std::unique_ptr<const Kernel> kernel;
+  };
+  virtual std::vector<Variant> Variants() const { return {}; }
 };
 
 struct Algorithm {
@@ -42,10 +52,14 @@ class Job {
   const Plan* plan = nullptr;
   std::span<const std::unique_ptr<const Kernel>> kernels;  // One for each op.
   absl::InlinedVector<const TensorView*, 4> inputs;
+  // One for each input. While an owner lives, its bytes do not change and a device may keep them.
+  absl::InlinedVector<const std::weak_ptr<const void>*, 4> owners;
   // One for each of the plan's outputs. Others may write there too, so never read one back.
   absl::InlinedVector<std::byte*, 4> outputs;
   // One for each op if any has segments: private copies, already validated.
   std::vector<SegmentTable> segment_tables;
+  // Set by a backend that has transfers: the time that the batch's kernels took without them.
+  double kernel_seconds = 0;
 
   // Thread-safe. The first failure stands, and the job's remaining tiles are skipped.
   void Fail(absl::Status status) {
@@ -73,13 +87,25 @@ class Execution {
   virtual void RunTile(int64_t tile) = 0;
 };
 
-// Thread-safe.
+struct BackendStats {
+  int64_t compiles = 0;
+  // Memory on the device.
+  int64_t used_bytes = 0;
+  int64_t idle_bytes = 0;
+  int64_t resident_bytes = 0;
+};
+
+// Thread-safe. A fault of the device fails its jobs with FAILED_PRECONDITION, and a lack of memory
+// with UNAVAILABLE.
 class Backend {
  public:
+  enum class Kind : uint8_t { kHost, kAccelerator, kHostBehindDriver };
+
   virtual ~Backend() = default;
 
   virtual const std::string& name() const = 0;  // As requests name it: "cpu".
   virtual std::string description() const = 0;
+  virtual Kind kind() const { return Kind::kHost; }
 
   // In order of preference. Dispatch, explain and the tests all read this list.
   virtual std::span<const Algorithm> algorithms() const = 0;
@@ -91,6 +117,14 @@ class Backend {
   // backend. `threads` is how many may run tiles at once.
   virtual std::unique_ptr<Execution> Start(std::span<Job* const> jobs, BufferPool& pool,
                                            int threads) = 0;
+
+  // Blocks until `kernel` will run at its full speed, so that it can be timed.
+  virtual void WarmUp(const Kernel& /*kernel*/) {}
+  // After a fault, lets the next batch start the device afresh.
+  virtual void Recover() {}
+  // Frees the copies of inputs whose owners are gone.
+  virtual void Tidy() {}
+  virtual BackendStats stats() const { return {}; }
 };
 
 }  // namespace poolserve
