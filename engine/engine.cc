@@ -1,211 +1,131 @@
 #include "engine/engine.h"
 
-#include <algorithm>
+#include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "engine/plan_cache.h"
-#include "engine/planner.h"
-#include "engine/scheduler.h"
+#include "engine/device.h"
+#include "engine/device_choice.h"
+#include "engine/device_monitor.h"
+#include "engine/plan_source.h"
 #include "kernels/core/status_macros.h"
 
 namespace poolserve {
 namespace {
 
-// Handing a request to another thread costs about as much as this many elements.
-constexpr double kTinyCost = 1 << 16;
-
-absl::Status CheckByteCount(const Input& input) {
-  int64_t bytes = 0;
-  for (const ByteRange range : input.tensor.ranges) bytes += std::ssize(range);
-  if (bytes == ByteSize(input.tensor.type)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("input ", Quoted(input.name), " has ", bytes,
-                                                 " bytes; ", ToString(input.tensor.type), " needs ",
-                                                 ByteSize(input.tensor.type)));
-}
-
-absl::Status CheckDestinations(const Request& request, const Plan& plan) {
-  for (const Destination& destination : request.destinations) {
-    const auto invalid = [&](const auto&... parts) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("destination ", Quoted(destination.name), parts...));
-    };
-    const auto output = std::ranges::find(plan.outputs, destination.name, &Plan::Output::name);
-    if (output == plan.outputs.end()) return invalid(" is not the name of a pipeline");
-    if (std::ranges::count(request.destinations, destination.name, &Destination::name) > 1) {
-      return invalid(" is given twice");
-    }
-    const TensorType& type = plan.values[output->value];
-    if (std::ssize(destination.memory) < ByteSize(type)) {
-      return invalid(" has ", destination.memory.size(), " bytes; ", ToString(type), " needs ",
-                     ByteSize(type));
-    }
-  }
-  return absl::OkStatus();
-}
-
-// One request, from its checks to its response.
-class RequestTask : public Task {
+// A request that waits for its profile, which takes too long for the caller's thread or a worker.
+// It owns itself once a scheduler has accepted it.
+class ProfiledTask : public Task {
  public:
-  RequestTask(const Request& request, BufferPool& pool, int threads)
-      : request_(request), pool_(pool), threads_(threads) {}
+  using Runner = std::function<absl::StatusOr<Response>(const Request&)>;
 
-  absl::Status Bind(std::shared_ptr<const PreparedPlan> prepared) {
-    prepared_ = std::move(prepared);
-    const Plan& plan = prepared_->plan;
-    job_.plan = &plan;
-    job_.kernels = prepared_->kernels;
-    for (const Input& input : request_.inputs) {
-      POOLSERVE_RETURN_IF_ERROR(CheckByteCount(input));
-      job_.inputs.push_back(&input.tensor);
-    }
-    POOLSERVE_RETURN_IF_ERROR(CheckDestinations(request_, plan));
-    batch_key = prepared_->batch_key;
-    cost = prepared_->cost;
-    max_batch_cost = prepared_->backend->max_batch_cost();
-    bytes = prepared_->result_bytes;
+  ProfiledTask(Runner run, Request request, Engine::Callback done)
+      : run_(std::move(run)), request_(std::move(request)), done_(std::move(done)) {
     deadline = request_.deadline;
     cancelled = request_.cancelled;
-    return LoadSegmentTables();
   }
 
-  std::unique_ptr<Execution> Start(std::span<Task* const> batch) override {
-    absl::InlinedVector<Job*, 8> jobs;
-    for (Task* task : batch) {
-      auto& member = static_cast<RequestTask&>(*task);
-      if (absl::Status status = member.PlaceOutputs(); !status.ok()) member.Fail(std::move(status));
-      jobs.push_back(&member.job_);
-    }
-    return prepared_->backend->Start(jobs, pool_, threads_);
+  std::unique_ptr<Execution> Start(std::span<Task* const> /*batch*/) override {
+    response_ = run_(request_);
+    return nullptr;
   }
-
-  void Fail(absl::Status status) override { job_.Fail(std::move(status)); }
-  bool failed() const override { return job_.failed(); }
+  void Fail(absl::Status status) override { response_ = std::move(status); }
+  bool failed() const override { return !response_.ok(); }
 
   void Finish(const Report& report) override {
-    response_.device = prepared_->backend->name();
-    response_.batch_size = report.batch_size;
-    response_.queue_time = report.queue_time;
-    response_.compute_time = report.compute_time;
-  }
-
-  absl::StatusOr<Response> TakeResponse() {
-    if (failed()) return job_.status();
-    return std::move(response_);
+    const std::unique_ptr<ProfiledTask> self(this);
+    if (response_.ok()) {
+      response_->queue_time = report.queue_time + report.compute_time - response_->compute_time;
+    }
+    done_(std::move(response_));
   }
 
  private:
-  absl::Status LoadSegmentTables() {
-    const std::vector<Op>& ops = prepared_->plan.ops;
-    for (size_t i = 0; i < ops.size(); ++i) {
-      if (!ops[i].segments) continue;
-      absl::StatusOr<SegmentTable> table = LoadSegmentTable(ops[i], job_.inputs, pool_);
-      if (!table.ok()) return InContext(ops[i].label, table.status());
-      bytes += static_cast<int64_t>(table->ranges.size_bytes() + table->indices.size_bytes());
-      // A kernel's cost counts each position once, but spans may overlap.
-      const auto length = static_cast<double>(std::max<int64_t>(ops[i].axes[1].size, 1));
-      cost += prepared_->kernels[i]->cost() * std::max(table->covered / length - 1, 0.0);
-      job_.segment_tables.resize(ops.size());
-      job_.segment_tables[i] = *std::move(table);
-    }
-    return absl::OkStatus();
-  }
-
-  // Only now, so that a request in the queue holds no memory for its results.
-  absl::Status PlaceOutputs() {
-    const Plan& plan = prepared_->plan;
-    response_.outputs.reserve(plan.outputs.size());
-    for (const auto& [name, value] : plan.outputs) {
-      Output& output = response_.outputs.emplace_back(Output{name, plan.values[value]});
-      const auto size = static_cast<size_t>(ByteSize(output.type));
-      const auto destination = std::ranges::find(request_.destinations, name, &Destination::name);
-      if (destination != request_.destinations.end()) {
-        output.data = destination->memory.first(size);
-      } else {
-        POOLSERVE_ASSIGN_OR_RETURN(output.storage, pool_.Take(ByteSize(output.type)));
-        output.data = {output.storage.get(), size};
-      }
-      job_.outputs.push_back(output.data.data());
-    }
-    return absl::OkStatus();
-  }
-
-  const Request& request_;
-  BufferPool& pool_;
-  const int threads_;
-  std::shared_ptr<const PreparedPlan> prepared_;
-  Job job_;
-  Response response_;
-};
-
-// Owns its request, and itself once the scheduler has accepted it.
-class SubmittedTask : public RequestTask {
- public:
-  SubmittedTask(Request request, Engine::Callback done, BufferPool& pool, int threads)
-      : RequestTask(owned_request_, pool, threads),
-        owned_request_(std::move(request)),
-        done_(std::move(done)) {}
-
-  const Request& request() const { return owned_request_; }
-  void Refuse(absl::Status status) { done_(std::move(status)); }
-
-  void Finish(const Report& report) override {
-    const std::unique_ptr<SubmittedTask> self(this);
-    RequestTask::Finish(report);
-    done_(TakeResponse());
-  }
-
- private:
-  Request owned_request_;
+  const Runner run_;
+  const Request request_;
   Engine::Callback done_;
+  absl::StatusOr<Response> response_ = Response{};
 };
 
 }  // namespace
 
 class Engine::Impl {
  public:
-  Impl(const EngineOptions& engine_options, std::vector<std::unique_ptr<Backend>> devices)
-      : options(engine_options),
-        backends(std::move(devices)),
+  Impl(EngineOptions engine_options, std::vector<std::unique_ptr<Backend>> engine_backends)
+      : options(std::move(engine_options)),
+        backends(std::move(engine_backends)),
         pool(std::make_shared<BufferPool>(options.max_idle_buffer_bytes)),
-        planner(options.limits, backends),
-        plans(options.max_cached_plans),
-        scheduler({.threads = options.threads,
-                   .max_tasks = options.max_queue_requests,
-                   .max_bytes = options.max_queue_bytes,
-                   .max_batch_size = options.max_batch_size}) {}
+        plans(options) {
+    for (const auto& backend : backends) {
+      devices.push_back(std::make_unique<Device>(*backend, devices.empty(), options, *pool));
+    }
+    monitor_.emplace(devices, options);
+    profiles.emplace(SchedulerOptions{.max_tasks = options.max_queue_requests,
+                                      .max_bytes = options.max_queue_bytes,
+                                      .max_batch_size = 1,
+                                      .now = options.now});
+  }
 
-  absl::Status Prepare(const Request& request, RequestTask& task) {
-    POOLSERVE_ASSIGN_OR_RETURN(std::shared_ptr<const PreparedPlan> prepared, FindPlan(request));
-    const bool on_host = prepared->backend == backends.front().get();
-    POOLSERVE_RETURN_IF_ERROR(task.Bind(std::move(prepared)));
-    task.tiny = on_host && task.cost <= kTinyCost;
-    return planner.CheckWork(task.cost);
+  // Each of these may still hand work to those after it.
+  ~Impl() {
+    profiles.reset();
+    monitor_.reset();
+    for (size_t i = devices.size(); i-- > 0;) devices[i].reset();
+  }
+
+  absl::StatusOr<Route> Choose(const Request& request) {
+    return ChooseRoute(devices, plans, request, nullptr);
+  }
+
+  absl::StatusOr<Response> Run(const Request& request) {
+    POOLSERVE_ASSIGN_OR_RETURN(Route route, Choose(request));
+    if (route.plan->awaits_profile) {
+      // If that fails, the heuristic's plan serves, and shows whether the request itself is at
+      // fault.
+      auto tuned = plans.Tune(request, *route.device, *route.plan);
+      if (tuned.ok()) route.plan = *std::move(tuned);
+    }
+    absl::StatusOr<Response> response = route.device->Run(request, std::move(route.plan));
+    if (std::optional<Route> fallback = Fallback(request, *route.device, response.status())) {
+      return fallback->device->Run(request, std::move(fallback->plan));
+    }
+    return response;
+  }
+
+  void Submit(Request request, Route route, int64_t held_bytes, Callback done) {
+    Device& device = *route.device;
+    device.Submit(std::move(request), std::move(route.plan), held_bytes,
+                  [this, &device, held_bytes, done = std::move(done)](
+                      Request& ended, absl::StatusOr<Response> response) mutable {
+                    std::optional<Route> fallback = Fallback(ended, device, response.status());
+                    if (!fallback) return done(std::move(response));
+                    Submit(std::move(ended), *std::move(fallback), held_bytes, std::move(done));
+                  });
+  }
+
+  // The host finishes a request for "auto" that another device has failed, or had no room for.
+  std::optional<Route> Fallback(const Request& request, Device& device,
+                                const absl::Status& outcome) {
+    Device& host = *devices.front();
+    if (outcome.ok() || &device == &host || !IsAuto(request.placement)) return std::nullopt;
+    if (!absl::IsFailedPrecondition(outcome) && !absl::IsUnavailable(outcome) &&
+        !absl::IsResourceExhausted(outcome)) {
+      return std::nullopt;
+    }
+    auto plan = plans.Find(request, host.backend());
+    if (!plan.ok()) return std::nullopt;
+    device.NoteFallback();
+    return Route{&host, *std::move(plan)};
   }
 
   const EngineOptions options;
   const std::vector<std::unique_ptr<Backend>> backends;
   const std::shared_ptr<BufferPool> pool;
-  const Planner planner;
-  PlanCache plans;
-  Scheduler scheduler;  // Last, so that its tasks end before anything that they use.
+  PlanSource plans;
+  std::vector<std::unique_ptr<Device>> devices;
+  std::optional<Scheduler> profiles;
 
  private:
-  absl::StatusOr<std::shared_ptr<const PreparedPlan>> FindPlan(const Request& request) {
-    if (request.program == nullptr) return absl::InvalidArgumentError("the request has no program");
-    std::string key;
-    key.reserve(request.program->fingerprint().size() + 256);
-    StartPlanKey(*request.program, request.placement, key);
-    for (const Input& input : request.inputs) AddToPlanKey(input.name, input.tensor.type, key);
-    if (auto cached = plans.Find(key)) return cached;
-
-    std::vector<NamedType> types;
-    for (const Input& input : request.inputs) types.push_back({input.name, input.tensor.type});
-    POOLSERVE_ASSIGN_OR_RETURN(std::shared_ptr<const PreparedPlan> prepared,
-                               planner.Prepare(*request.program, types, request.placement));
-    plans.Add(std::move(key), prepared);
-    return prepared;
-  }
+  std::optional<DeviceMonitor> monitor_;
 };
 
 Engine::Engine(const EngineOptions& options, std::vector<std::unique_ptr<Backend>> backends)
@@ -214,30 +134,35 @@ Engine::Engine(const EngineOptions& options, std::vector<std::unique_ptr<Backend
 Engine::~Engine() = default;
 
 void Engine::Submit(Request request, Callback done, int64_t held_bytes) {
-  auto task = std::make_unique<SubmittedTask>(std::move(request), std::move(done), *impl_->pool,
-                                              impl_->options.threads);
-  absl::Status status = impl_->Prepare(task->request(), *task);
-  if (status.ok()) {
-    task->bytes += held_bytes;
-    SubmittedTask* const submitted = task.release();
-    status = impl_->scheduler.Submit(*submitted);
-    if (status.ok()) return;
-    task.reset(submitted);
+  absl::StatusOr<Route> route = impl_->Choose(request);
+  if (!route.ok()) return done(route.status());
+  if (!route->plan->awaits_profile) {
+    return impl_->Submit(std::move(request), *std::move(route), held_bytes, std::move(done));
   }
-  task->Refuse(std::move(status));
+  auto* const task = new ProfiledTask(std::bind_front(&Impl::Run, impl_.get()), std::move(request),
+                                      std::move(done));
+  task->bytes = held_bytes;
+  if (absl::Status status = impl_->profiles->Submit(*task); !status.ok()) {
+    task->Fail(std::move(status));
+    task->Finish({});
+  }
 }
 
-absl::StatusOr<Response> Engine::Run(const Request& request) {
-  RequestTask task(request, *impl_->pool, impl_->options.threads);
-  POOLSERVE_RETURN_IF_ERROR(impl_->Prepare(request, task));
-  POOLSERVE_RETURN_IF_ERROR(impl_->scheduler.Run(task));
-  return task.TakeResponse();
-}
+absl::StatusOr<Response> Engine::Run(const Request& request) { return impl_->Run(request); }
 
-absl::StatusOr<Explanation> Engine::Explain(const Program& program,
-                                            std::span<const NamedType> inputs,
-                                            const Placement& placement) {
-  return impl_->planner.Explain(program, inputs, placement);
+absl::StatusOr<Explanation> Engine::Explain(const Request& request) {
+  POOLSERVE_ASSIGN_OR_RETURN(Device * device, NamedDevice(impl_->devices, request.placement));
+  std::vector<Explanation::Declined> passed_over;
+  if (request.program == nullptr || !HasUnknownLength(request)) {
+    POOLSERVE_ASSIGN_OR_RETURN(const Route route,
+                               ChooseRoute(impl_->devices, impl_->plans, request, &passed_over));
+    device = route.device;
+  }
+  POOLSERVE_ASSIGN_OR_RETURN(Explanation explanation,
+                             impl_->plans.Explain(request, device->backend()));
+  std::vector<Explanation::Declined>& declined = explanation.steps.front().declined;
+  declined.insert(declined.end(), passed_over.begin(), passed_over.end());
+  return explanation;
 }
 
 const EngineOptions& Engine::options() const { return impl_->options; }
@@ -245,11 +170,17 @@ const EngineOptions& Engine::options() const { return impl_->options; }
 std::span<const std::unique_ptr<Backend>> Engine::backends() const { return impl_->backends; }
 
 EngineStats Engine::stats() const {
-  const Scheduler::Load load = impl_->scheduler.load();
-  EngineStats stats{
-      .queued_requests = load.tasks, .queued_bytes = load.bytes, .buffers = impl_->pool->stats()};
+  EngineStats stats{.buffers = impl_->pool->stats()};
+  const auto add = [&](const Scheduler::Load& load) {
+    stats.queued_requests += load.tasks;
+    stats.queued_bytes += load.bytes;
+  };
+  for (const auto& device : impl_->devices) add(device->load());
+  add(impl_->profiles->load());
   impl_->plans.Report(stats);
   return stats;
 }
+
+DeviceStats Engine::device_stats(size_t backend) const { return impl_->devices[backend]->stats(); }
 
 }  // namespace poolserve

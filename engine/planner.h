@@ -1,4 +1,4 @@
-// From a program and input types to a plan with a device and a kernel for each op.
+// From a program and input types to a plan with a kernel for each op, on a given device.
 
 #ifndef POOLSERVE_ENGINE_PLANNER_H_
 #define POOLSERVE_ENGINE_PLANNER_H_
@@ -20,36 +20,35 @@ struct PreparedPlan {
   Backend* backend = nullptr;
   std::vector<std::unique_ptr<const Kernel>> kernels;  // One for each op.
   double cost = 0;
-  int64_t result_bytes = 0;  // Those between steps included.
+  int64_t max_work = INT64_MAX;  // The limit on the cost, which a request's data may raise.
+  int64_t result_bytes = 0;      // Those between steps included.
   // Equal for plans that can run as one batch.
   std::string batch_key;
+  // The policy is to profile, and the kernels are the heuristic's until that is done.
+  bool awaits_profile = false;
 };
 
-// Thread-safe.
-class Planner {
- public:
-  Planner(const Limits& limits, std::span<const std::unique_ptr<Backend>> backends)
-      : limits_(limits), backends_(backends) {}
-
-  absl::StatusOr<std::shared_ptr<const PreparedPlan>> Prepare(const Program& program,
-                                                              std::span<const NamedType> inputs,
-                                                              const Placement& placement) const;
-  absl::StatusOr<Explanation> Explain(const Program& program, std::span<const NamedType> inputs,
-                                      const Placement& placement) const;
-
-  absl::Status CheckWork(double cost) const;
-
- private:
-  absl::StatusOr<ResolvedProgram> ResolveWithinLimits(const Program& program,
-                                                      std::span<const NamedType> inputs) const;
-  absl::StatusOr<Backend*> FindBackend(const std::string& device) const;
-  // Records the choices in `steps`, if given, which has one entry for each op.
-  absl::StatusOr<PreparedPlan> Place(Plan plan, const Placement& placement,
-                                     std::span<Explanation::StepChoice> steps) const;
-
-  const Limits limits_;
-  const std::span<const std::unique_ptr<Backend>> backends_;
+// How to prepare a request.
+struct Target {
+  Backend& backend;
+  const Policy& policy;
+  std::span<const std::string> winners;  // From a profile: one for each op, or none.
 };
+
+// All that a plan depends on, apart from the winners.
+std::string PlanKey(const Request& request, const Backend& backend, const Policy& policy);
+
+absl::StatusOr<std::shared_ptr<const PreparedPlan>> PreparePlan(const Request& request,
+                                                                const Target& target,
+                                                                const Limits& limits);
+
+bool HasUnknownLength(const Request& request);
+
+// Gives only the shapes while a length is unknown.
+absl::StatusOr<Explanation> ExplainPlan(const Request& request, const Target& target,
+                                        const Limits& limits);
+
+absl::Status CheckWork(double cost, int64_t max_work);
 
 }  // namespace poolserve
 

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,15 +22,27 @@ namespace poolserve {
 
 using Clock = std::chrono::steady_clock;
 
+// How each step's algorithm is picked. What a request leaves unset follows EngineOptions::policy.
+struct Policy {
+  std::optional<bool> profile;       // Times the candidates, in place of taking the first.
+  std::optional<bool> reproducible;  // Allows only those that give the heuristic's bits.
+  std::optional<int64_t> max_workspace_bytes;
+  std::string algorithm;  // Allows this one alone.
+};
+
 // Where and how a request runs.
 struct Placement {
-  std::string device;     // A backend's name; empty or "auto" lets the engine choose.
-  std::string algorithm;  // For every step; empty takes the first that applies.
+  // A backend's name, or "opencl" for the first of those. Empty or "auto" lets the engine choose.
+  std::string device;
+  Policy policy;
 };
 
 struct Input {
   std::string name;
   TensorView tensor;
+  // Marks a resident tensor: its bytes never change while this lives, so a device may keep a copy.
+  // No other tensor may have the same owner.
+  std::weak_ptr<const void> owner;
 };
 
 // The caller's own memory for the output called `name`. It must not overlap an input.
@@ -62,12 +75,14 @@ struct Response {
   int batch_size = 1;
   Clock::duration queue_time{};
   Clock::duration compute_time{};
+  double kernel_seconds =
+      0;  // The same without transfers, by the device's own clock if it has one.
 };
 
 struct Explanation {
   struct Declined {
     std::string device;
-    std::string algorithm;
+    std::string algorithm;  // Empty when the whole device was passed over.
     std::string reason;
   };
   struct StepChoice {

@@ -133,11 +133,23 @@ absl::StatusOr<std::shared_ptr<const Program>> ProgramFromProto(const PipelineMe
 
 absl::StatusOr<Placement> PlacementFromProto(const v1::RunRequest& request) {
   const v1::AlgorithmPolicy& policy = request.policy();
-  if (policy.mode() > v1::AlgorithmPolicy::HEURISTIC || policy.has_max_workspace_bytes()) {
-    return absl::FailedPreconditionError(
-        "policy: this server picks algorithms by the heuristic or by name alone");
+  if (!v1::AlgorithmPolicy::Mode_IsValid(policy.mode())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("policy.mode is ", policy.mode(), "; it must be heuristic or profile"));
   }
-  return Placement{.device = request.device(), .algorithm = policy.algorithm()};
+  if (policy.max_workspace_bytes() < 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "policy.max_workspace_bytes is ", policy.max_workspace_bytes(), "; it must be at least 0"));
+  }
+  Placement placement{request.device(), {.algorithm = policy.algorithm()}};
+  if (policy.mode() != v1::AlgorithmPolicy::MODE_UNSPECIFIED) {
+    placement.policy.profile = policy.mode() == v1::AlgorithmPolicy::PROFILE;
+  }
+  if (policy.has_reproducible()) placement.policy.reproducible = policy.reproducible();
+  if (policy.has_max_workspace_bytes()) {
+    placement.policy.max_workspace_bytes = policy.max_workspace_bytes();
+  }
+  return placement;
 }
 
 v1::ExplainResponse ExplanationToProto(const Explanation& explanation) {

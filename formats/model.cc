@@ -78,7 +78,7 @@ absl::Status Model::Parse(std::string_view json, const std::filesystem::path& fo
   for (const v1::Model::Constant& constant : message.constants()) {
     const absl::StatusOr<HeldTensor> tensor = LoadConstant(constant, folder);
     if (!tensor.ok()) return InContext("constant " + Quoted(constant.name()), tensor.status());
-    constants_.push_back({constant.name(), tensor->view});
+    constants_.push_back({constant.name(), tensor->view, tensor->owner});
     constant_owners_.push_back(tensor->owner);
     all_inputs.push_back({constant.name(), tensor->view.type});
   }

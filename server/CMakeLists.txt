@@ -20,4 +20,5 @@ if(TARGET absl::log_initialize)
 endif()
 
 add_executable(poolserve flags.cc main.cc)
-target_link_libraries(poolserve PRIVATE poolserve_server poolserve_cpu CLI11::CLI11 absl::synchronization)
+target_link_libraries(poolserve PRIVATE poolserve_server poolserve_cpu poolserve_opencl CLI11::CLI11
+                                        absl::synchronization)

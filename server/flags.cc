@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "formats/flags.h"
+#include "formats/policy_flags.h"
 
 namespace poolserve::server {
 namespace {
@@ -69,6 +70,17 @@ void AddLifecycle(CLI::App& app, ServerOptions& options) {
       "Ask clients to reconnect after this long, so that balancers can spread them. 0 is never");
 }
 
+void AddDevices(CLI::App& app, ServerOptions& options) {
+  app.option_defaults()->group("Devices and algorithms (a request's own policy wins)");
+  app.add_option("--opencl", options.opencl, "Look for OpenCL devices. Default: on")
+      ->type_name("on|off");
+  app.add_option("--max-batch-size", options.engine.max_batch_size, "Requests that run as one")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""))
+      ->capture_default_str();
+  AddPolicyFlags(app, options.engine.policy, options.engine.cache_root);
+}
+
 void AddLimits(CLI::App& app, ServerOptions& options) {
   app.option_defaults()->group("Limits");
   for (const LimitFlag& limit : LimitFlags(options)) {
@@ -107,6 +119,7 @@ std::optional<int> ParseFlags(int argc, char** argv, ServerOptions& options) {
   AddListeners(app, options);
   AddAccess(app, options.access);
   AddLifecycle(app, options);
+  AddDevices(app, options);
   AddLimits(app, options);
   app.option_defaults()->group("Options");
   AddFlagSources(app, "POOLSERVE_CONFIG");

@@ -51,10 +51,34 @@ void WatchCaches(State& state) {
                         [read] { return read().misses; });
   };
   cache("program", [&] { return state.programs.stats(); });
-  cache("plan", [&] {
-    const EngineStats stats = state.engine->stats();
-    return CacheStats{stats.cached_plans, stats.plan_cache_hits, stats.plan_cache_misses};
-  });
+  cache("plan", [&] { return state.engine->stats().plans; });
+  cache("tuning", [&] { return state.engine->stats().tunings; });
+}
+
+void WatchDevice(State& state, size_t index) {
+  const Backend& backend = *state.engine->backends()[index];
+  const auto watch = [&](const char* name, const char* help, Metrics::Labels labels,
+                         int64_t (*read)(const DeviceStats&)) {
+    labels["device"] = backend.name();
+    state.metrics.Watch(name, help, labels,
+                        [&state, index, read] { return read(state.engine->device_stats(index)); });
+  };
+  watch("poolserve_device_info", "1 for each device that was found.",
+        {{"description", backend.description()}}, [](const auto&) -> int64_t { return 1; });
+  watch("poolserve_device_set_aside", "1 from a device's failure until it passes a probe.", {},
+        [](const auto& device) -> int64_t { return device.set_aside; });
+  watch("poolserve_device_failures_total", "Requests and probes that a device failed.", {},
+        [](const auto& device) { return device.failures; });
+  watch("poolserve_device_fallbacks_total", "Requests for auto that a device left to the CPU.", {},
+        [](const auto& device) { return device.fallbacks; });
+  watch("poolserve_device_compiles_total", "Programs compiled, and not loaded from the cache.", {},
+        [](const auto& device) { return device.backend.compiles; });
+  const auto memory = [&](const char* use, int64_t (*read)(const DeviceStats&)) {
+    watch("poolserve_device_memory_bytes", "Memory on a device, by its use.", {{"use", use}}, read);
+  };
+  memory("buffers", [](const auto& device) { return device.backend.used_bytes; });
+  memory("idle_buffers", [](const auto& device) { return device.backend.idle_bytes; });
+  memory("resident_tensors", [](const auto& device) { return device.backend.resident_bytes; });
 }
 
 }  // namespace
@@ -64,10 +88,7 @@ void WatchState(State& state) {
   const auto one = [] { return 1; };
   metrics.Watch("poolserve_build_info", "Always 1; the labels give the versions.",
                 {{"version", POOLSERVE_VERSION}, {"grpc_core", grpc_version_string()}}, one);
-  for (const auto& backend : state.engine->backends()) {
-    metrics.Watch("poolserve_device_info", "1 for each device that passed its start-up check.",
-                  {{"device", backend->name()}, {"description", backend->description()}}, one);
-  }
+  for (size_t i = 0; i < state.engine->backends().size(); ++i) WatchDevice(state, i);
   for (const auto& [flag, value] : state.limits) {
     metrics.Watch("poolserve_limit", "The value of each limit's flag.", {{"flag", flag}},
                   [constant = value] { return constant; });

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <string>
@@ -9,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/opencl/opencl_backend.h"
 #include "server/flags.h"
 #include "server/log.h"
 #include "server/server.h"
@@ -50,6 +52,25 @@ void TuneProcess() {
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
+void LogEngineLine(const LogLine& line) {
+  Log(line.is_warning ? Level::kWarning : Level::kInfo, line.event,
+      {{"subject", line.subject}, {"detail", line.detail}});
+}
+
+absl::StatusOr<std::vector<std::unique_ptr<Backend>>> MakeBackends(const ServerOptions& options) {
+  std::vector<std::unique_ptr<Backend>> backends;
+  if (options.opencl) backends = MakeOpenClBackends({options.engine.cache_root, LogEngineLine});
+  POOLSERVE_ASSIGN_OR_RETURN(std::unique_ptr<Backend> cpu, MakeCpuBackend(options.simd_target));
+  backends.insert(backends.begin(), std::move(cpu));
+
+  const std::string& forced = options.engine.policy.algorithm;
+  const auto has_it = [&](const auto& backend) {
+    return std::ranges::count(backend->algorithms(), forced, &Algorithm::name) > 0;
+  };
+  if (forced.empty() || std::ranges::any_of(backends, has_it)) return backends;
+  return absl::InvalidArgumentError("--algorithm is " + Quoted(forced) + ", which no device has");
+}
+
 absl::Status Run(ServerOptions& options) {
   // Threads inherit the mask, so it comes before anything that could start one.
   sigset_t stop_signals;
@@ -60,8 +81,8 @@ absl::Status Run(ServerOptions& options) {
   TuneProcess();
 
   POOLSERVE_RETURN_IF_ERROR(FitToMachine(InspectMachine(), options));
-  std::vector<std::unique_ptr<Backend>> backends;
-  POOLSERVE_ASSIGN_OR_RETURN(backends.emplace_back(), MakeCpuBackend(options.simd_target));
+  options.engine.log = LogEngineLine;
+  POOLSERVE_ASSIGN_OR_RETURN(auto backends, MakeBackends(options));
   return Serve(options, std::move(backends), stop_signals);
 }
 

@@ -67,10 +67,7 @@ absl::Status NativeExchange::DecodeTensors() {
 
 absl::Status NativeExchange::DecodeInput(int index) {
   const v1::Tensor& input = message_.inputs(index);
-  if (input.has_handle()) {
-    POOLSERVE_ASSIGN_OR_RETURN(TensorView stored, FindResident(input));
-    return AddInput(input.name(), std::move(stored.type), std::move(stored.ranges));
-  }
+  if (input.has_handle()) return AddResident(input);
   POOLSERVE_ASSIGN_OR_RETURN(TensorType type, TypeFromProto(input));
   if (input.has_shared()) {
     const v1::RegionSlice& slice = input.shared();
@@ -87,7 +84,7 @@ absl::Status NativeExchange::DecodeInput(int index) {
   return AddInput(input.name(), std::move(type), std::move(ranges));
 }
 
-absl::StatusOr<TensorView> NativeExchange::FindResident(const v1::Tensor& input) {
+absl::Status NativeExchange::AddResident(const v1::Tensor& input) {
   POOLSERVE_ASSIGN_OR_RETURN(const auto stored,
                              state_.residents.Find(input.handle(), Clock::now()));
   if (input.dtype() != v1::DTYPE_UNSPECIFIED || input.shape_size() > 0 ||
@@ -100,7 +97,9 @@ absl::StatusOr<TensorView> NativeExchange::FindResident(const v1::Tensor& input)
     }
   }
   owners_.push_back(stored);
-  return TensorView{stored->type, {stored->data.bytes()}};
+  POOLSERVE_RETURN_IF_ERROR(AddInput(input.name(), stored->type, {stored->data.bytes()}));
+  request_.inputs.back().owner = stored;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int64_t> NativeExchange::ChunkedSize(const v1::Tensor& input) const {
@@ -124,18 +123,14 @@ absl::StatusOr<Upload*> NativeExchange::BeginChunked(std::span<const ByteRange> 
   POOLSERVE_RETURN_IF_ERROR(DecodeTensors());
 
   // A wrong request is refused now, not after gigabytes have been sent.
-  POOLSERVE_RETURN_IF_ERROR(
-      state_.engine->Explain(*request_.program, InputTypes(), request_.placement).status());
+  POOLSERVE_RETURN_IF_ERROR(state_.engine->Explain(request_).status());
   return &*chunks_;
 }
 
 absl::Status NativeExchange::AddTypeToExplain(const v1::Tensor& input) {
+  if (input.has_handle()) return AddResident(input);
   TensorView tensor;
-  if (input.has_handle()) {
-    POOLSERVE_ASSIGN_OR_RETURN(tensor, FindResident(input));
-  } else {
-    POOLSERVE_ASSIGN_OR_RETURN(tensor.type, TypeFromProto(input));
-  }
+  POOLSERVE_ASSIGN_OR_RETURN(tensor.type, TypeFromProto(input));
   request_.inputs.push_back({input.name(), std::move(tensor)});
   return absl::OkStatus();
 }
@@ -153,9 +148,7 @@ absl::StatusOr<v1::ExplainResponse> NativeExchange::Explain(std::span<const Byte
     }
     POOLSERVE_RETURN_IF_ERROR(UseModel(*model_));
   }
-  POOLSERVE_ASSIGN_OR_RETURN(
-      const Explanation explanation,
-      state_.engine->Explain(*request_.program, InputTypes(), request_.placement));
+  POOLSERVE_ASSIGN_OR_RETURN(const Explanation explanation, state_.engine->Explain(request_));
   return ExplanationToProto(explanation);
 }
 

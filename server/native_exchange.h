@@ -33,7 +33,7 @@ class NativeExchange : public Exchange {
   absl::Status Parse(std::span<const ByteRange> bytes);
   absl::Status DecodeTensors();
   absl::Status DecodeInput(int index);
-  absl::StatusOr<TensorView> FindResident(const v1::Tensor& input);
+  absl::Status AddResident(const v1::Tensor& input);
   absl::Status AddTypeToExplain(const v1::Tensor& input);
   absl::StatusOr<int64_t> ChunkedSize(const v1::Tensor& input) const;
 

@@ -44,6 +44,7 @@ struct ServerOptions {
   std::string shm_key_prefix;
   std::string models;
   std::string simd_target;
+  bool opencl = true;
   std::string log_level = "info";
   AccessOptions access;
 

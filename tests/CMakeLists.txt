@@ -15,7 +15,7 @@ add_subdirectory(bench)
 
 poolserve_test(kernel_test SOURCES unit/cpu_kernel_test.cc unit/oracle_test.cc
                LIBRARIES poolserve_test_support)
-poolserve_test(engine_test SOURCES unit/engine_test.cc unit/scheduler_test.cc
+poolserve_test(engine_test SOURCES unit/choice_test.cc unit/engine_test.cc unit/scheduler_test.cc
                LIBRARIES poolserve_test_support)
 poolserve_test(repeatability_test SOURCES unit/repeatability_test.cc
                LIBRARIES poolserve_test_support)
@@ -26,5 +26,6 @@ if(TARGET poolserve_server)
   poolserve_test(server_test SOURCES unit/formats_test.cc unit/server_test.cc
                  LIBRARIES poolserve_server poolserve_wire_check)
   add_subdirectory(load)
+  add_subdirectory(opencl)
   add_subdirectory(fuzz)
 endif()

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "formats/flags.h"
+#include "formats/policy_flags.h"
 #include "kernels/core/fn.h"
 
 namespace poolserve::cli {
@@ -51,7 +52,7 @@ class Parser {
   void AddGlobalFlags() {
     app_.add_option("-s,--server", arguments_.server, "HOST:PORT or unix:PATH")
         ->capture_default_str();
-    app_.add_flag("--local", arguments_.local, "Compute on this machine's CPU, with no server");
+    app_.add_flag("--local", arguments_.local, "Compute on this machine, with no server");
     app_.add_option("--models", arguments_.models, "The folder of models for --local");
     app_.add_flag("--tls", arguments_.tls, "Use TLS, as any of the next three also does");
     app_.add_option("--ca-file", arguments_.ca_file, "PEM roots to verify the server against");
@@ -61,7 +62,7 @@ class Parser {
     app_.add_option("--timeout", arguments_.timeout_seconds, "Seconds for each call")
         ->check(CLI::Range(1e-6, 1e6).description(""));
     app_.add_option("--device", arguments_.device, "auto, cpu, opencl or opencl:N");
-    app_.add_option("--algorithm", arguments_.algorithm, "Force one that `poolctl info` lists");
+    AddPolicyFlags(app_, arguments_.policy, arguments_.cache_root);
     app_.add_flag("--json", arguments_.json, "Print JSON");
     AddFlagSources(app_, "POOLSERVE_CLIENT_CONFIG");
   }
@@ -199,6 +200,9 @@ class Parser {
     AddRequest(Command::kExplain, "explain", "Show the shapes, device and algorithms of a run", R"(
   poolctl explain --steps steps.json float32:-1,64,112,112
   poolctl explain --model sentence_embedding)");
+    AddRequest(Command::kTune, "tune", "Time a run's algorithms, and keep the fastest", R"(
+  poolctl tune --steps steps.json float32:8,64,112,112 --device opencl
+  poolctl tune --steps steps.json in.npy --local --cache-dir /var/cache/poolserve)");
   }
 
   void AddBench() {

@@ -9,6 +9,8 @@
 #include <variant>
 #include <vector>
 
+#include "engine/request.h"
+
 namespace poolserve::cli {
 
 enum class Command : uint8_t {
@@ -18,6 +20,7 @@ enum class Command : uint8_t {
   kNormalize,
   kRun,
   kExplain,
+  kTune,
   kBench,
   kPut,
   kDelete,
@@ -84,7 +87,8 @@ struct Arguments {
   std::string token_file;
   std::optional<double> timeout_seconds;
   std::string device;
-  std::string algorithm;
+  Policy policy;
+  std::string cache_root;
   bool json = false;
 
   std::vector<std::string> inputs;  // [NAME=]SOURCE, or for `delete` the handle.

@@ -88,13 +88,21 @@ absl::Status AddPipelines(const std::string& json, client::Request& request) {
   return absl::OkStatus();
 }
 
+void SetPolicy(const Policy& policy, v1::AlgorithmPolicy& message) {
+  if (policy.profile) {
+    message.set_mode(*policy.profile ? v1::AlgorithmPolicy::PROFILE
+                                     : v1::AlgorithmPolicy::HEURISTIC);
+  }
+  if (policy.reproducible) message.set_reproducible(*policy.reproducible);
+  if (policy.max_workspace_bytes) message.set_max_workspace_bytes(*policy.max_workspace_bytes);
+  message.set_algorithm(policy.algorithm);
+}
+
 absl::StatusOr<client::Request> MakeRequest(const Arguments& arguments,
                                             const std::vector<Input>& inputs) {
   client::Request request;
   request.message().set_device(arguments.device);
-  if (!arguments.algorithm.empty()) {
-    request.message().mutable_policy()->set_algorithm(arguments.algorithm);
-  }
+  SetPolicy(arguments.policy, *request.message().mutable_policy());
   if (!arguments.step.fn.empty()) {
     const auto* x = std::get_if<HeldTensor>(&inputs.front().source);
     const size_t pooled_axes = x != nullptr && x->view.type.shape.size() == 1 ? 1 : 2;
@@ -159,7 +167,7 @@ absl::StatusOr<std::vector<std::string>> Save(const client::Response& response,
 
 absl::StatusOr<client::Response> Compute(const Arguments& arguments) {
   POOLSERVE_ASSIGN_OR_RETURN(const client::Request request, LoadRequest(arguments));
-  if (arguments.local) return RunLocally(request, arguments.models);
+  if (arguments.local) return RunLocally(request, arguments);
   POOLSERVE_ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ProgressBar bar;
   return client.Run(request, ShowUpload(bar));
@@ -179,13 +187,23 @@ absl::Status Explain(const Arguments& arguments) {
   POOLSERVE_ASSIGN_OR_RETURN(const client::Request request, LoadRequest(arguments));
   v1::ExplainResponse explanation;
   if (arguments.local) {
-    POOLSERVE_ASSIGN_OR_RETURN(explanation, ExplainLocally(request, arguments.models));
+    POOLSERVE_ASSIGN_OR_RETURN(explanation, ExplainLocally(request, arguments));
   } else {
     POOLSERVE_ASSIGN_OR_RETURN(const Client client, Connect(arguments));
     POOLSERVE_ASSIGN_OR_RETURN(explanation, client.Explain(request));
   }
   std::cout << Report(explanation, arguments.json);
   return absl::OkStatus();
+}
+
+// The profile policy remembers its winners, and an explanation then shows them.
+absl::Status Tune(Arguments arguments) {
+  if (arguments.local && arguments.cache_root.empty()) {
+    return absl::InvalidArgumentError("tune --local needs a --cache-dir to keep its results in");
+  }
+  arguments.policy.profile = true;
+  POOLSERVE_RETURN_IF_ERROR(Compute(arguments).status());
+  return Explain(arguments);
 }
 
 absl::Status Bench(const Client& client, const Arguments& arguments) {
@@ -277,6 +295,8 @@ absl::Status Execute(const Arguments& arguments) {
   switch (arguments.command) {
     case Command::kExplain:
       return Explain(arguments);
+    case Command::kTune:
+      return Tune(arguments);
     case Command::kBench:
       return OnServer(Bench, arguments);
     case Command::kPut:

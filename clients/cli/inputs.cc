@@ -63,9 +63,10 @@ absl::StatusOr<HeldTensor> LoadTensor(const std::string& source, Command command
     if (!absl::StartsWithIgnoreCase(source, absl::StrCat(Name(info.dtype), ":"))) continue;
     POOLSERVE_ASSIGN_OR_RETURN(const TensorType type, ParseType(info.dtype, source));
     if (command == Command::kExplain) return HeldTensor{{type}};
-    if (command == Command::kBench) return MakeUp(type, is_x);
-    return absl::InvalidArgumentError(absl::StrCat(
-        "\"", source, "\" has no data, which only explain and bench allow; name a .npy file"));
+    if (command == Command::kBench || command == Command::kTune) return MakeUp(type, is_x);
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", source,
+                     "\" has no data, which only explain, tune and bench allow; name a .npy file"));
   }
   return ReadNpy(source);
 }

@@ -1,6 +1,7 @@
 #include "clients/cli/local.h"
 
 #include <algorithm>
+#include <iostream>
 #include <thread>
 
 #include "engine/engine.h"
@@ -8,6 +9,7 @@
 #include "formats/model.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/opencl/opencl_backend.h"
 
 namespace poolserve::cli {
 namespace {
@@ -20,8 +22,13 @@ struct LocalRun {
   Response response;
 };
 
+void PrintWarning(const LogLine& line) {
+  if (!line.is_warning) return;
+  std::cerr << "poolctl: " << line.event << ": " << line.subject << ": " << line.detail << "\n";
+}
+
 absl::StatusOr<std::shared_ptr<LocalRun>> Prepare(const client::Request& request,
-                                                  const std::string& models, bool explaining) {
+                                                  const Arguments& arguments, bool explaining) {
   const v1::RunRequest& message = request.message();
   auto run = std::make_shared<LocalRun>();
   POOLSERVE_ASSIGN_OR_RETURN(run->request.placement, PlacementFromProto(message));
@@ -34,8 +41,8 @@ absl::StatusOr<std::shared_ptr<LocalRun>> Prepare(const client::Request& request
   if (message.model().empty()) {
     POOLSERVE_ASSIGN_OR_RETURN(run->request.program, ProgramFromProto(message.pipelines()));
   } else {
-    if (!models.empty()) {
-      POOLSERVE_ASSIGN_OR_RETURN(run->models, LoadModels(models));
+    if (!arguments.models.empty()) {
+      POOLSERVE_ASSIGN_OR_RETURN(run->models, LoadModels(arguments.models));
     }
     POOLSERVE_ASSIGN_OR_RETURN(const Model* model, FindModel(run->models, message.model()));
     for (const NamedType& declared : model->inputs()) {
@@ -50,9 +57,15 @@ absl::StatusOr<std::shared_ptr<LocalRun>> Prepare(const client::Request& request
   constexpr int64_t kNoLimit = int64_t{1} << 60;
   const EngineOptions options{
       .threads = static_cast<int>(std::max(1U, std::thread::hardware_concurrency())),
-      .limits = {kNoLimit, kNoLimit, kNoLimit, kNoLimit, kNoLimit}};
+      .limits = {kNoLimit, kNoLimit, kNoLimit, kNoLimit, kNoLimit},
+      .cache_root = arguments.cache_root,
+      .log = PrintWarning};
   std::vector<std::unique_ptr<Backend>> backends;
-  POOLSERVE_ASSIGN_OR_RETURN(backends.emplace_back(), MakeCpuBackend());
+  // For one request, "auto" would spend longer opening a device than it could gain.
+  if (message.device().starts_with("opencl")) {
+    backends = MakeOpenClBackends({arguments.cache_root, PrintWarning});
+  }
+  POOLSERVE_ASSIGN_OR_RETURN(*backends.emplace(backends.begin()), MakeCpuBackend());
   run->engine = std::make_unique<Engine>(options, std::move(backends));
   return run;
 }
@@ -60,8 +73,8 @@ absl::StatusOr<std::shared_ptr<LocalRun>> Prepare(const client::Request& request
 }  // namespace
 
 absl::StatusOr<client::Response> RunLocally(const client::Request& request,
-                                            const std::string& models) {
-  POOLSERVE_ASSIGN_OR_RETURN(const auto run, Prepare(request, models, /*explaining=*/false));
+                                            const Arguments& arguments) {
+  POOLSERVE_ASSIGN_OR_RETURN(const auto run, Prepare(request, arguments, /*explaining=*/false));
   POOLSERVE_ASSIGN_OR_RETURN(run->response, run->engine->Run(run->request));
   using Seconds = std::chrono::duration<double>;
   client::Response response;
@@ -77,13 +90,9 @@ absl::StatusOr<client::Response> RunLocally(const client::Request& request,
 }
 
 absl::StatusOr<v1::ExplainResponse> ExplainLocally(const client::Request& request,
-                                                   const std::string& models) {
-  POOLSERVE_ASSIGN_OR_RETURN(const auto run, Prepare(request, models, /*explaining=*/true));
-  std::vector<NamedType> inputs;
-  for (const Input& input : run->request.inputs) inputs.push_back({input.name, input.tensor.type});
-  POOLSERVE_ASSIGN_OR_RETURN(
-      const Explanation explanation,
-      run->engine->Explain(*run->request.program, inputs, run->request.placement));
+                                                   const Arguments& arguments) {
+  POOLSERVE_ASSIGN_OR_RETURN(const auto run, Prepare(request, arguments, /*explaining=*/true));
+  POOLSERVE_ASSIGN_OR_RETURN(const Explanation explanation, run->engine->Explain(run->request));
   return ExplanationToProto(explanation);
 }
 

@@ -3,18 +3,16 @@
 #ifndef POOLSERVE_CLIENTS_CLI_LOCAL_H_
 #define POOLSERVE_CLIENTS_CLI_LOCAL_H_
 
-#include <string>
-
 #include "absl/status/statusor.h"
+#include "clients/cli/arguments.h"
 #include "clients/cpp/request.h"
 
 namespace poolserve::cli {
 
-// `models` is a folder as the server's --models takes, or empty.
 absl::StatusOr<client::Response> RunLocally(const client::Request& request,
-                                            const std::string& models);
+                                            const Arguments& arguments);
 absl::StatusOr<v1::ExplainResponse> ExplainLocally(const client::Request& request,
-                                                   const std::string& models);
+                                                   const Arguments& arguments);
 
 }  // namespace poolserve::cli
 

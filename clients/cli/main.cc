@@ -23,7 +23,7 @@ std::string Advice(absl::StatusCode code, const Arguments& arguments) {
     case absl::StatusCode::kDeadlineExceeded:
       return "Allow more time with --timeout.";
     case absl::StatusCode::kFailedPrecondition:
-      return arguments.local ? "--local has the device cpu alone."
+      return arguments.local ? "Leave out --device, --algorithm and --max-workspace-bytes."
                              : "`poolctl info` lists the server's devices and algorithms.";
     default:
       return "";

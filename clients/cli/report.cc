@@ -173,8 +173,8 @@ std::string Report(const v1::ExplainResponse& explanation, bool json) {
                                : absl::StrCat(", by ", step.algorithm(), ", with ",
                                               step.workspace_bytes(), " bytes of workspace\n"));
     for (const auto& declined : step.declined()) {
-      absl::StrAppend(&text, "  not ", declined.device(), " ", declined.algorithm(), ": ",
-                      declined.reason(), "\n");
+      absl::StrAppend(&text, "  not ", declined.device(), declined.algorithm().empty() ? "" : " ",
+                      declined.algorithm(), ": ", declined.reason(), "\n");
     }
   }
   return text;

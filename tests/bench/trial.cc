@@ -32,7 +32,7 @@ Trial::Trial(const Workload& workload, const TrialOptions& options) : stream_(op
                                                    .max_idle_buffer_bytes = kAmple},
                                      std::move(backends));
   request_.program = Program::Create({{"y", workload.steps}}).value();
-  request_.placement.algorithm = options.algorithm;
+  request_.placement.policy.algorithm = options.algorithm;
   for (const auto& [name, tensor] : MakeInputs(workload)) {
     std::byte* data = input_buffers_.emplace_back(Allocate(tensor.bytes.size())).get();
     std::ranges::copy(tensor.bytes, data);
@@ -62,10 +62,7 @@ void Trial::RunStream() {
 }
 
 std::string Trial::Algorithms() {
-  std::vector<NamedType> types;
-  for (const Input& input : request_.inputs) types.push_back({input.name, input.tensor.type});
-  const Explanation explanation =
-      engine_->Explain(*request_.program, types, request_.placement).value();
+  const Explanation explanation = engine_->Explain(request_).value();
   std::string names;
   for (const auto& step : explanation.steps) {
     absl::StrAppend(&names, names.empty() ? "" : "+", step.algorithm);

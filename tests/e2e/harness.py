@@ -23,7 +23,7 @@ def free_address():
 def environment(**extra):
     """This process's, without the variables that would set the programs' flags."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("POOLSERVE_")}
-    return kept | extra
+    return kept | {"POOLSERVE_CACHE_DIR": "off"} | extra
 
 
 def wait_until(condition, what, seconds=60):
@@ -53,7 +53,8 @@ class Server:
         command = [*prefix, program, "--listen", self.address]
         command += ["--metrics-listen", self.metrics_address, *map(str, flags)]
         # No balancer is watching, so it may stop at once. A flag overrides this.
-        variables = environment(POOLSERVE_DRAIN_DELAY="0") | (env or {})
+        # Loading an OpenCL driver would slow every start.
+        variables = environment(POOLSERVE_DRAIN_DELAY="0", POOLSERVE_OPENCL="off") | (env or {})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
         try:

@@ -60,6 +60,7 @@ ServerProcess::ServerProcess(std::vector<std::string> command, std::optional<int
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (cpu) PinToCpu(*cpu);
+    setenv("POOLSERVE_OPENCL", "off", /*overwrite=*/0);  // A driver would slow the start.
     execv(arguments.front(), arguments.data());
     _exit(127);
   }

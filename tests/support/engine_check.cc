@@ -52,7 +52,7 @@ class CaseChecker {
     const std::string where =
         absl::StrCat(subject.name, ", algorithm ", algorithm.empty() ? "free" : algorithm);
     CrashNote::text = absl::StrCat("\nCRASH on ", where, "\n", description_);
-    const Placement placement{subject.engine->backends()[0]->name(), algorithm};
+    const Placement placement{subject.engine->backends()[0]->name(), {.algorithm = algorithm}};
     absl::StatusOr<HostTensor> value = case_.inputs.at("x");
     for (size_t step = 0; step < case_.steps.size(); ++step) {
       value = CheckStep(*subject.engine, placement, step, *value);
@@ -112,9 +112,9 @@ class CaseChecker {
         request.inputs.push_back(input);
       }
     }
-    if (!placement.algorithm.empty() && &inputs == &whole_) {
+    if (!placement.policy.algorithm.empty() && &inputs == &whole_) {
       // Most algorithms decline, and asking is cheaper than preparing memory for the result.
-      absl::Status status = Probe(engine, request);
+      absl::Status status = engine.Explain(request).status();
       if (absl::IsFailedPrecondition(status)) return status;
     }
     const absl::StatusOr<Expected>& expected = expected_[last_step].result;
@@ -126,12 +126,6 @@ class CaseChecker {
     POOLSERVE_ASSIGN_OR_RETURN(const Response response, engine.Run(request));
     if (output && !output->SlackIsIntact()) return absl::DataLossError("wrote outside the output");
     return Copy(response.outputs.at(0));
-  }
-
-  static absl::Status Probe(Engine& engine, const Request& request) {
-    std::vector<NamedType> types;
-    for (const Input& input : request.inputs) types.push_back({input.name, input.tensor.type});
-    return engine.Explain(*request.program, types, request.placement).status();
   }
 
   const Case case_;

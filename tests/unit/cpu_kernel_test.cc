@@ -36,7 +36,7 @@ void ExpectValues(const Case& test_case, const Matcher<const std::vector<double>
     int accepted = 0;
     for (const Algorithm& algorithm : subject.engine->backends()[0]->algorithms()) {
       Request request = MakeRequest(test_case).value();
-      request.placement.algorithm = algorithm.name;
+      request.placement.policy.algorithm = algorithm.name;
       const absl::StatusOr<Response> response = subject.engine->Run(request);
       if (absl::IsFailedPrecondition(response.status())) continue;
       ++accepted;

@@ -110,7 +110,7 @@ TEST(Placement, RefusesWhatIsAbsent) {
   Request request = MakeRequest(test_case).value();
   request.placement = {.device = "opencl:7"};
   ExpectRefusal(engine->Run(request).status(), StatusCode::kFailedPrecondition, "opencl:7");
-  request.placement = {.algorithm = "guess"};
+  request.placement = {.policy = {.algorithm = "guess"}};
   ExpectRefusal(engine->Run(request).status(), StatusCode::kFailedPrecondition, "guess");
 }
 
@@ -252,9 +252,9 @@ TEST(PlanCache, IsReusedAndBounded) {
     ASSERT_TRUE(RunCase(*engine, RowSums(2, columns)).ok());
     ASSERT_TRUE(RunCase(*engine, RowSums(2, columns)).ok());
   }
-  EXPECT_EQ(engine->stats().plan_cache_misses, 50);
-  EXPECT_EQ(engine->stats().plan_cache_hits, 50);
-  EXPECT_LE(engine->stats().cached_plans, 8);
+  EXPECT_EQ(engine->stats().plans.misses, 50);
+  EXPECT_EQ(engine->stats().plans.hits, 50);
+  EXPECT_LE(engine->stats().plans.entries, 8);
 }
 
 TEST(Memory, NoneIsAllocatedInASteadyState) {
@@ -283,9 +283,9 @@ TEST(Memory, WorkspaceDoesNotGrowWithTheInput) {
   for (const Shape& shape :
        {Shape{16, 16, 1 << 20}, {16, 1 << 20, 16}, {1 << 10, 1 << 9, 1 << 9}}) {
     for (const Step& step : steps) {
-      const NamedType x{"x", {DType::kFloat32, shape}};
-      const auto program = Program::Create({{"y", {step}}}).value();
-      EXPECT_LE(engine->Explain(*program, {&x, 1}, {}).value().steps[0].workspace_bytes, 4 << 20)
+      const Request request{Program::Create({{"y", {step}}}).value(),
+                            {{"x", {{DType::kFloat32, shape}}}}};
+      EXPECT_LE(engine->Explain(request).value().steps[0].workspace_bytes, 4 << 20)
           << Describe({{step}}) << ToString(shape);
     }
   }

@@ -1,11 +1,14 @@
 """What the peers have in common: how they offer ways to run a trial, and how they see a pool."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trial import Array, Json, Trial
+if TYPE_CHECKING:  # The GPU bundle has this file, but not that one.
+    from trial import Array, Json, Trial
 
 
 @dataclass

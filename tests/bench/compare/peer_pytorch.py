@@ -1,15 +1,19 @@
 """PyTorch, eager, with each formula that a practised user might write."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from peer import Way, Ways, Window, reduce_axes
 from torch import Tensor
 from torch.nn import functional
-from trial import Array, Json, Trial
+
+if TYPE_CHECKING:  # The GPU bundle has this file, but not that one.
+    from trial import Array, Json, Trial
 
 VERSION = torch.__version__
 
@@ -114,7 +118,7 @@ def _segments(step: Json, offsets: Tensor, x: Tensor) -> Formulas:
     if fn in ("sum", "mean", "max", "min", "prod"):
         yield partial(torch.segment_reduce, reduce=fn, offsets=offsets, unsafe=True)
     if fn in ("sum", "mean", "max"):
-        rows = torch.arange(len(x))
+        rows = torch.arange(len(x), device=x.device)
         yield lambda x: functional.embedding_bag(
             rows, x, offsets, mode=fn, include_last_offset=True
         )
@@ -133,18 +137,22 @@ def _formulas(step: Json, inputs: dict[str, Tensor]) -> Formulas:
         yield from _reductions(step, reduce_axes(step, x.ndim))
 
 
+def runs(trial: Trial, inputs: dict[str, Tensor]) -> list[Callable[[], Tensor]]:
+    """Reads only the steps and the shapes of `trial`, so the inputs may be on any device."""
+    first, *rest = trial.steps
+    if "pool" in first:
+        found = list(_pools(trial, inputs["x"]))
+    else:
+        found = [partial(formula, inputs["x"]) for formula in _formulas(first, inputs)]
+    for step in rest:
+        found = [partial(_then, run, next(_formulas(step, inputs))) for run in found]
+    return found
+
+
 def ways(trial: Trial) -> Ways:
     torch.set_num_threads(trial.threads)
     torch.set_grad_enabled(False)
-    inputs = {name: _tensor(array) for name, array in trial.inputs.items()}
-    first, *rest = trial.steps
-    if "pool" in first:
-        runs = list(_pools(trial, inputs["x"]))
-    else:
-        runs = [partial(formula, inputs["x"]) for formula in _formulas(first, inputs)]
-    for step in rest:
-        runs = [partial(_then, run, next(_formulas(step, inputs))) for run in runs]
-    for run in runs:
+    for run in runs(trial, {name: _tensor(array) for name, array in trial.inputs.items()}):
         yield partial(Way, run, _array)
 
 
