@@ -10,6 +10,8 @@ USER 0
 WORKDIR /src
 COPY deploy/environment.yml deploy/
 RUN micromamba create -q -y -p /src/build/conda-env -f deploy/environment.yml
+# The preset takes ar from the system, which here has none.
+RUN micromamba install -q -y -p /src/build/conda-env -c conda-forge binutils
 ENV CONDA_PREFIX=/src/build/conda-env PATH=/src/build/conda-env/bin:$PATH
 COPY . .
 # hadolint ignore=SC2016

@@ -7,7 +7,14 @@ from harness import BIN, ROOT, environment
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/steps.md", "docs/python.md", "docs/poolctl.md", "docs/inference-protocol.md"]
+    "page",
+    [
+        "README.md",
+        "docs/steps.md",
+        "docs/python.md",
+        "docs/poolctl.md",
+        "docs/inference-protocol.md",
+    ],
 )
 def test_the_code_on_a_page_runs(page):
     with run_page(page):
