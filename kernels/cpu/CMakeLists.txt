@@ -9,7 +9,7 @@ add_library(
   ${simd_sources} box_fold.cc box_program.cc broadcast.cc cpu_backend.cc cpu_execution.cc
   cpu_kernel.cc line_tables.cc op_data.cc passes.cc recipe.cc row_list.cc schedule.cc
   sweep_builder.cc tile_runner.cc tiling.cc wide_integers.cc)
-target_link_libraries(poolserve_cpu PUBLIC poolserve_core PRIVATE hwy::hwy absl::function_ref)
+target_link_libraries(poolserve_cpu PUBLIC poolserve_core PRIVATE hwy::hwy absl::fixed_array absl::function_ref)
 
 # No fused multiply-add unless asked for: a result's bits must not depend on which copy of a loop
 # computed it. The rest lets plain loops be vectorised, and changes no value.

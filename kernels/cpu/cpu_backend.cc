@@ -44,9 +44,9 @@ class CpuBackend : public Backend {
           {name, [prepare, &target](const Op& op) { return prepare(op, target); }});
     };
     add("row_list", PrepareRowList);
-    add("slide_window", PreparePasses<Schedules::kOnePass, SlidePass>);
-    add("permute_window", PreparePasses<Schedules::kOnePass, PermutePass>);
-    add("direct_window", PreparePasses<Schedules::kOnePass, DirectPass>);
+    add("slide_window", PreparePasses<Schedules::kOnePass, SlidePasses>);
+    add("permute_window", PreparePasses<Schedules::kOnePass, PermutePasses>);
+    add("direct_window", PreparePasses<Schedules::kOnePass, DirectPasses>);
     add("separable", PreparePasses<Schedules::kSeparable, SeparablePasses>);
   }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <optional>
 
+#include "absl/container/fixed_array.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/tile_runner.h"
 
@@ -17,28 +18,34 @@ constexpr int64_t kChunksWorthSplitting = 16;
 // Copying fewer bytes than this costs less than running a tile in two.
 constexpr int64_t kBytesWorthSparing = 16 << 10;
 
+constexpr int64_t kBytesWorthGrowing = 256 << 10;
+
 // Larger tiles, as long as each thread still gets several.
-int64_t GrowthFor(const OpData& data, int threads) {
-  constexpr int64_t kTilesPerThread = 4;
-  const int64_t samples = data.kernel.op().axes[0].size;
-  const int64_t usual = data.kernel.tiling().cut(0).outputs;
-  if (samples <= usual || data.x.InPlace(0, data.x.size()) == nullptr) return 1;
-  const int64_t tiles = CeilDiv(samples, usual);
-  return std::clamp<int64_t>(threads == 1 ? tiles : tiles / (kTilesPerThread * threads), 1,
-                             data.kernel.MostGrowth());
+std::optional<Tiling> GrownTiling(const OpData& data, int threads) {
+  constexpr double kTilesPerThread = 3;
+  if (data.x.size() < kBytesWorthGrowing || data.x.InPlace(0, data.x.size()) == nullptr)
+    return std::nullopt;
+  const double tiles = data.kernel.tiling().BoxCount();
+  return data.kernel.GrownTiling(
+      static_cast<int64_t>(threads == 1 ? tiles : tiles / (kTilesPerThread * threads)));
 }
 
 // One op of one job. Its units of work are its tiles, or their parts.
 class OpRun {
  public:
   OpRun(OpData data, std::span<const Range> segments, int threads)
-      : data_(std::move(data)), grid_(data_.kernel.tiling(), segments, GrowthFor(data_, threads)) {
+      : data_(std::move(data)),
+        grown_(GrownTiling(data_, threads)),
+        grid_(grown_ ? *grown_ : data_.kernel.tiling(), segments) {
     const int64_t chunks = data_.kernel.recipe().channels.empty() ? 1 : grid_.max_chunks();
     const bool starves_threads = grid_.size() < 4 * int64_t{threads} && threads > 1;
     if (data_.kernel.has_results() && (chunks > kChunksWorthSplitting || starves_threads)) {
       parts_ = std::clamp<int64_t>(kMostParts / grid_.size(), 1, chunks);
     }
   }
+
+  OpRun(const OpRun&) = delete;
+  OpRun& operator=(const OpRun&) = delete;
 
   absl::Status Allocate(BufferPool& pool) {
     if (parts_ == 1) return absl::OkStatus();
@@ -105,6 +112,7 @@ class OpRun {
   }
 
   OpData data_;
+  std::optional<Tiling> grown_;
   TileGrid grid_;
   int64_t parts_ = 1;  // For each tile.
   int64_t part_bytes_ = 0;
@@ -200,7 +208,7 @@ class CpuExecution : public Execution {
   }
 
  private:
-  absl::InlinedVector<JobRun, 1> jobs_;
+  absl::FixedArray<JobRun, 1> jobs_;
   BufferPool& pool_;
   const int threads_;
   size_t next_op_ = 0;

@@ -49,7 +49,10 @@ Tiling MakeTiling(const Recipe& recipe, Schedules schedules) {
                        recipe.channels[0].merge->fields == 1;
   const double of_scratch = kTileBytes / std::max(ScratchPerElement(recipe), 1.0);
   const int64_t budget = streams ? of_x : std::min(of_x, static_cast<int64_t>(of_scratch));
-  return {op, budget, budget, recipe.picks};
+  // Chunks of one long group cannot grow later, since they fix the order of additions.
+  const bool reduces = std::ranges::all_of(
+      op.axes, [](const Axis& axis) { return axis.IsKept() || axis.IsWhole(); });
+  return {op, streams && reduces && !op.normalize ? 2 * budget : budget, budget, recipe.picks};
 }
 
 uint64_t NextId() {
@@ -92,17 +95,29 @@ bool CpuKernel::may_overread() const {
   return std::ranges::any_of(passes_, [](const Passes& passes) { return passes[0].may_overread; });
 }
 
-int64_t CpuKernel::MostGrowth() const {
+std::optional<Tiling> CpuKernel::GrownTiling(int64_t growth) const {
   if (!(lists_rows_ || recipe_.ReadsInPlace()) || op().normalize || op().segments ||
-      tiling_.MaxChunks() > 1)
-    return 1;
+      tiling_.MaxChunks() > 1) {
+    return std::nullopt;
+  }
+  const bool writes_results = recipe_.NeedsNoFinish() || (lists_rows_ && CanFinishRows(recipe_));
+  // Only in a lone pass of these loops is no order of additions tied to where a box begins.
+  const bool within_samples =
+      writes_results && !lists_rows_ && passes_[0].size() == 1 && passes_[0][0].CanDivide();
   int64_t state_bytes = StateBytes(recipe_) * tiling_.cut(0).outputs;
   for (size_t i = 1; i < op().axes.size(); ++i) {
-    if (tiling_.cut(i).outputs < op().axes[i].outputs) return 1;
+    if (!within_samples && tiling_.cut(i).outputs < op().axes[i].outputs) return std::nullopt;
     state_bytes *= tiling_.cut(i).outputs;
   }
-  if (recipe_.NeedsNoFinish() || (lists_rows_ && CanFinishRows(recipe_))) return kMostGrowth;
-  return std::clamp<int64_t>(kTileBytes / 4 / std::max<int64_t>(state_bytes, 1), 1, kMostGrowth);
+  if (!writes_results)
+    growth = std::min(growth, kTileBytes / 4 / std::max<int64_t>(state_bytes, 1));
+  if (growth < 2) return std::nullopt;
+  const Tiling grown = tiling_.Grown(std::min(growth, kMostGrowth), within_samples);
+  for (size_t i = 1; i < op().axes.size(); ++i) {
+    if (grown.cut(i).outputs < tiling_.cut(i).outputs || grown.cut(i).taps != tiling_.cut(i).taps)
+      return std::nullopt;
+  }
+  return grown;
 }
 
 void CpuKernel::SetPasses(absl::InlinedVector<Passes, 3> passes) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "kernels/core/backend.h"
@@ -41,8 +42,9 @@ class CpuKernel : public Kernel {
   bool loops_divide() const { return loops_divide_; }
   bool may_overread() const;
   bool has_results() const { return op().axes[0].size > 0 && result_strides_[0] > 0; }
-  // How many times more samples a tile can take, if x lies in one range, and still stay in cache.
-  int64_t MostGrowth() const;
+  // Tiles up to `growth` times larger that give the same bits, for an x that lies in one range.
+  // Only where that needs no more cache.
+  std::optional<Tiling> GrownTiling(int64_t growth) const;
   // Redoes groups whose powers overflow or vanish. Only for a formula with a root.
   const CpuKernel& scaled() const { return *scaled_; }
 

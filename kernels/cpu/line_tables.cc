@@ -115,7 +115,8 @@ void AddPermuteBlocks(const Dim& line, const Loops& loops, Sweep& sweep) {
 void AddHalvingTables(const Dim& line, int64_t length, const Loops& loops, Sweep& sweep) {
   const int64_t last = (line.outputs - 1) / loops.lanes * loops.lanes;
   const int64_t before_pairs = sweep.line_taps == 3 && !sweep.starts_padded ? 1 : 0;
-  sweep.last_real = std::min(length - before_pairs - 2 * last, 2 * loops.lanes);
+  sweep.last_real = length - before_pairs - line.step * last;
+  sweep.ends_padded = sweep.last_real < line.step * (line.outputs - last);
   sweep.patterns.resize(3);
   for (int64_t position = 0; const int64_t first : {int64_t{0}, loops.lanes, last}) {
     for (int64_t lane = 0; lane < loops.lanes; ++lane) {

@@ -22,6 +22,8 @@ constexpr int64_t kLongestCentredLine = 2048;
 constexpr double kRowOverhead = 2;
 constexpr double kStripOverhead = 8;
 constexpr double kStoreCost = 2;
+constexpr double kSinglePassShare = 0.85;
+constexpr double kShiftedLoadCost = 1.3;  // Some span two cache lines.
 
 double Real(int64_t value) { return static_cast<double>(value); }
 
@@ -49,8 +51,8 @@ class CostModel {
   // `loops` are those that will run the pass.
   Pass Cheapest(size_t axis, const Loops& loops) const {
     Pass best = Lanes(axis, 1);
-    for (const Pass& other : {Widen(axis), Scan(axis), Runs(axis), Permute(axis, 1, 1),
-                              Permute(axis, 1, 2), Ladder(axis)}) {
+    for (const Pass& other :
+         {Widen(axis), Scan(axis), Runs(axis), Permute(axis, 1), Ladder(axis)}) {
       if (other.cost < best.cost) best = other;
     }
     if (loops.fold_slid != nullptr && Slide(axis, 1).cost < best.cost) best = Slide(axis, 1);
@@ -104,14 +106,25 @@ class CostModel {
     return pass;
   }
 
-  Pass Permute(size_t axis, int64_t rows, int64_t vectors) const {
+  Pass Permute(size_t axis, int64_t rows) const {
+    return std::ranges::min(
+        {Permute(Method::kPermute, axis, rows, 1), Permute(Method::kPermute, axis, rows, 2),
+         Permute(Method::kPick, axis, rows, 1), Permute(Method::kPick, axis, rows, 2)},
+        {}, &Pass::cost);
+  }
+
+  Pass Permute(Method method, size_t axis, int64_t rows, int64_t vectors) const {
     const Axis& a = axes_[axis];
     const int64_t inner = Inner(axis);
+    const bool picks = method == Method::kPick;
+    const int64_t gathered = picks ? 1 : Taps(axis);
+    const int64_t loaded = picks ? rows * Taps(axis) : rows;
     const int64_t room = vectors * loops_.lanes / inner;
-    const int64_t reach = (Taps(axis) - 1) * a.dilation + 1;
-    if (inner > loops_.lanes / 2 || reach > room || Taps(axis) > kMostPermutedTaps ||
-        a.kind == Axis::Kind::kSegments) {
-      return Make(Method::kPermute, axis, kNever);
+    const int64_t reach = (gathered - 1) * a.dilation + 1;
+    if (inner > loops_.lanes / 2 || reach > room || gathered > kMostPermutedTaps ||
+        loaded > kMostPermutedRows || a.kind == Axis::Kind::kSegments ||
+        (picks && (Edges(axis) > 0 || Taps(axis) < a.kernel))) {
+      return Make(method, axis, kNever);
     }
     const double step = a.IsWindow() ? Real(a.stride) : Real(a.size) / Real(a.outputs);
     const double windows =
@@ -121,29 +134,34 @@ class CostModel {
     // Only AVX-512 permutes across whole vectors cheaply, and two of them at once.
     const double gather =
         loops_.lanes * SizeOf(loops_.lane) < kMaxVectorBytes ? 2.5 * Real(vectors) : 1.5;
-    Pass pass = Make(Method::kPermute, axis,
+    Pass pass = Make(method, axis,
                      (joins ? blocks : std::ceil(blocks)) *
-                         (Real(vectors * rows) + gather * Real(Taps(axis)) + kStoreCost));
+                         (Real(vectors * loaded) * (picks ? kShiftedLoadCost : 1) +
+                          gather * Real(gathered) + kStoreCost));
     pass.vectors = vectors;
     return pass;
   }
 
   Pass Slide(size_t axis, int64_t rows) const {
     const Axis& a = axes_[axis];
-    const bool halves =
-        a.stride == 2 && (a.kernel == 2 || a.kernel == 3) && a.pad_before <= a.kernel - 2;
-    const bool centred = a.stride == 1 && (a.kernel == 3 || a.kernel == 5) &&
-                         a.pad_before == a.kernel / 2 && a.outputs == a.size &&
+    const bool halves = a.kernel == 3 ? a.stride == 2 && a.pad_before <= 1
+                                      : (a.kernel == 2 || a.kernel == 4) && a.stride == a.kernel &&
+                                            a.pad_before == 0;
+    const bool centred = a.stride == 1 && (a.kernel == 2 || a.kernel == 3 || a.kernel == 5) &&
+                         a.pad_before == (a.kernel - 1) / 2 && a.outputs == a.size &&
                          Outputs(axis) == a.size && a.size <= kLongestCentredLine;
     if (!a.IsWindow() || a.dilation > 1 || !(halves || centred) || Inner(axis) > 1 ||
         Taps(axis) < a.kernel) {
       return Make(Method::kSlide, axis, kNever);
     }
-    const bool joins = centred || (rows == 1 && a.kernel == 2 && a.size == 2 * a.outputs);
+    const bool joins =
+        centred || (rows == 1 && a.kernel == a.stride && a.size == a.kernel * a.outputs);
     const double outputs = Real(Outputs(axis));
+    // Only the rows of a square window are unrolled.
+    const double loads = Real(a.stride * rows + (rows == a.kernel ? 0 : rows - 1));
     return Make(Method::kSlide, axis,
                 (joins ? outputs / Real(loops_.lanes) : Vectors(outputs)) *
-                    (Real(a.stride * rows) + 1.5 * Real(a.kernel) + kStoreCost));
+                    (loads + 1.5 * Real(a.kernel) + kStoreCost));
   }
 
   Pass Runs(size_t axis) const {
@@ -232,33 +250,78 @@ class CostModel {
   uint32_t folded_ = 0;
 };
 
-// `make` gives the pass along the last grouped axis, from the taps on the others.
-template <class MakePass>
-absl::StatusOr<Passes> OnePass(const Tiling& tiling, const Channel& channel, MakePass make) {
+// Passes that fold the last grouped axis together with the taps on those before it.
+struct FusedPasses {
+  Passes first;  // Along the axes that are left out of it.
+  Pass direct;
+  Pass permute;
+  Pass slide;
+};
+
+FusedPasses Fuse(const Tiling& tiling, const Channel& channel, size_t left_out) {
   CostModel model(tiling, channel.first_pass());
-  if (model.grouped().size() < 2) {
-    return absl::FailedPreconditionError("the step groups fewer than two axes");
-  }
+  FusedPasses fused;
   double rows = 1;
   uint32_t axes = 0;
-  for (const size_t axis : model.grouped()) {
-    if (axis == model.grouped().back()) break;
-    rows *= Real(model.Taps(axis));
-    axes |= 1U << axis;
+  for (size_t i = 0; i + 1 < model.grouped().size(); ++i) {
+    const size_t axis = model.grouped()[i];
+    if (i < left_out) {
+      fused.first.push_back(model.Cheapest(axis, i == 0 ? channel.first_pass() : *channel.merge));
+    } else {
+      rows *= Real(model.Taps(axis));
+      axes |= 1U << axis;
+    }
     model.MarkFolded(axis);
   }
-  if (rows > kMostPermutedRows)
-    return absl::FailedPreconditionError("the window has too many rows");
-  absl::StatusOr<Pass> pass = make(model, model.grouped().back(), static_cast<int64_t>(rows));
-  if (!pass.ok()) return pass.status();
-  pass->axes |= axes;
-  double separable = 0;
-  for (const Pass& each : SeparablePasses(tiling, channel)) separable += each.cost;
-  // One pass also overlaps its reads with its writes, and needs no scratch.
-  if (pass->cost > 1.25 * separable) {
-    return absl::FailedPreconditionError("a pass for each axis does less work");
+  fused.direct.cost = fused.permute.cost = fused.slide.cost = kNever;
+  if (rows > kMostPermutedRows) return fused;
+  const size_t last = model.grouped().back();
+  const auto count = static_cast<int64_t>(rows);
+  if (count * model.Taps(last) <= kMostDirectTaps) fused.direct = model.Lanes(last, count);
+  // Loads of part of a vector cover too little memory to keep it busy.
+  if (model.Inner(last) < channel.merge->lanes && tiling.op().axes[last].stride > 1)
+    fused.direct.cost *= 1.5;
+  fused.permute = model.Permute(last, count);
+  if ((left_out == 0 ? channel.first_pass() : *channel.merge).fold_slid != nullptr) {
+    fused.slide = model.Slide(last, count);
   }
-  return Passes{*pass};
+  for (Pass* pass : {&fused.direct, &fused.permute, &fused.slide}) pass->axes |= axes;
+  return fused;
+}
+
+double CostOf(const Passes& passes) {
+  double cost = 0;
+  for (const Pass& pass : passes) cost += pass.cost;
+  return cost;
+}
+
+absl::StatusOr<Passes> FusedWith(const Tiling& tiling, const Channel& channel,
+                                 Pass FusedPasses::*loop, const char* why_never) {
+  const auto grouped =
+      static_cast<size_t>(std::ranges::count(tiling.op().axes, false, &Axis::IsKept));
+  if (grouped < 2) return absl::FailedPreconditionError("the step groups fewer than two axes");
+  Passes best;
+  double best_cost = kNever;
+  double rival_cost = kNever;
+  for (size_t left_out = 0; left_out + 2 <= grouped; ++left_out) {
+    const FusedPasses fused = Fuse(tiling, channel, left_out);
+    // A single pass also overlaps its reads with its writes, and needs no scratch.
+    const auto total = [&](const Pass& pass) {
+      return (CostOf(fused.first) + pass.cost) * (left_out == 0 ? kSinglePassShare : 1);
+    };
+    rival_cost =
+        std::min({rival_cost, total(fused.direct), total(fused.permute), total(fused.slide)});
+    if (total(fused.*loop) < best_cost) {
+      best_cost = total(fused.*loop);
+      best = fused.first;
+      best.push_back(fused.*loop);
+    }
+  }
+  if (best.empty()) return absl::FailedPreconditionError(why_never);
+  if (best_cost > std::min(rival_cost, CostOf(SeparablePasses(tiling, channel)))) {
+    return absl::FailedPreconditionError("another algorithm does less work");
+  }
+  return best;
 }
 
 }  // namespace
@@ -281,35 +344,19 @@ Passes SeparablePasses(const Tiling& tiling, const Channel& channel) {
   return passes;
 }
 
-absl::StatusOr<Passes> DirectPass(const Tiling& tiling, const Channel& channel) {
-  return OnePass(tiling, channel,
-                 [](const CostModel& model, size_t axis, int64_t rows) -> absl::StatusOr<Pass> {
-                   if (rows * model.Taps(axis) <= kMostDirectTaps) return model.Lanes(axis, rows);
-                   return absl::FailedPreconditionError("the window has too many taps");
-                 });
+absl::StatusOr<Passes> DirectPasses(const Tiling& tiling, const Channel& channel) {
+  return FusedWith(tiling, channel, &FusedPasses::direct, "the window has too many taps");
 }
 
-absl::StatusOr<Passes> SlidePass(const Tiling& tiling, const Channel& channel) {
-  if (channel.first_pass().fold_slid == nullptr) {
-    return absl::FailedPreconditionError("it is not compiled for this function and dtype");
-  }
-  return OnePass(tiling, channel,
-                 [](const CostModel& model, size_t axis, int64_t rows) -> absl::StatusOr<Pass> {
-                   if (const Pass pass = model.Slide(axis, rows); pass.cost < kNever) return pass;
-                   return absl::FailedPreconditionError(
-                       "the innermost axis has no windows of 2 or 3 at a stride of 2, nor centred "
-                       "ones of 3 or 5");
-                 });
+absl::StatusOr<Passes> SlidePasses(const Tiling& tiling, const Channel& channel) {
+  return FusedWith(
+      tiling, channel, &FusedPasses::slide,
+      "it is compiled only for the windows, functions and dtypes of common pooling layers");
 }
 
-absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Channel& channel) {
-  return OnePass(tiling, channel,
-                 [](const CostModel& model, size_t axis, int64_t rows) -> absl::StatusOr<Pass> {
-                   const Pass pass = std::ranges::min(
-                       model.Permute(axis, rows, 1), model.Permute(axis, rows, 2), {}, &Pass::cost);
-                   if (pass.cost < kNever) return pass;
-                   return absl::FailedPreconditionError("a window's row does not fit two vectors");
-                 });
+absl::StatusOr<Passes> PermutePasses(const Tiling& tiling, const Channel& channel) {
+  return FusedWith(tiling, channel, &FusedPasses::permute,
+                   "the window has too many rows, or a row does not fit two vectors");
 }
 
 bool LadderPicks(const Axis& window, int64_t inner, int64_t lanes) {

@@ -22,6 +22,7 @@ struct Pass {
     kScan,
     kRuns,
     kPermute,
+    kPick,
     kSlide,
     // Long overlapping windows from short ones, level by level, on a padded copy.
     kLadder,
@@ -29,7 +30,7 @@ struct Pass {
 
   Method method = Method::kLanes;
   uint32_t axes = 0;    // A bit for each axis that it folds.
-  int64_t vectors = 1;  // For kPermute.
+  int64_t vectors = 1;  // For kPermute and kPick.
   int64_t streams = 8;  // For kLanes and kWiden.
   int64_t rows = 1;     // For kWiden: how many make a wide one.
   double cost = 0;      // Vector operations for one sample of the largest box.
@@ -50,10 +51,10 @@ using Passes = absl::InlinedVector<Pass, 3>;
 // One pass for each grouped axis. Always applies.
 Passes SeparablePasses(const Tiling& tiling, const Channel& channel);
 
-// These fold every grouped axis in one pass, or decline.
-absl::StatusOr<Passes> DirectPass(const Tiling& tiling, const Channel& channel);
-absl::StatusOr<Passes> SlidePass(const Tiling& tiling, const Channel& channel);
-absl::StatusOr<Passes> PermutePass(const Tiling& tiling, const Channel& channel);
+// These fold the last two or more grouped axes in one pass, or decline.
+absl::StatusOr<Passes> DirectPasses(const Tiling& tiling, const Channel& channel);
+absl::StatusOr<Passes> SlidePasses(const Tiling& tiling, const Channel& channel);
+absl::StatusOr<Passes> PermutePasses(const Tiling& tiling, const Channel& channel);
 
 // Each level of a ladder folds this many windows of the level below.
 int64_t LadderRadix(int64_t kernel);

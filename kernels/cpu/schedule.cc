@@ -143,6 +143,9 @@ bool Schedule::AddPass(const Pass& pass, const Dims& dims, const Axis& window,
   } else if (pass.method == Pass::Method::kPermute) {
     loop = loops.fold_permuted;
     sweep = BuildPermuteSweep(dims, loops, pass.vectors, ahead);
+  } else if (pass.method == Pass::Method::kPick) {
+    loop = loops.fold_permuted;
+    sweep = BuildPickingSweep(dims, loops, pass.vectors, ahead);
   } else if (pass.method == Pass::Method::kSlide) {
     loop = loops.fold_slid;
     sweep = BuildSlideSweep(dims, loops, window.kernel, side, ahead);

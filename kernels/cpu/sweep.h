@@ -13,7 +13,7 @@ namespace poolserve::cpu {
 
 inline constexpr int64_t kMaxVectorBytes = 64;
 // How far past the last tap a loop may read, if its sweep says that it overreads.
-inline constexpr int64_t kOverreadBytes = 2 * kMaxVectorBytes;
+inline constexpr int64_t kOverreadBytes = 4 * kMaxVectorBytes;
 
 // Far enough to hide the latency of memory, and near enough to stay in L1.
 inline constexpr int64_t kPrefetchBytes = 2048;
@@ -96,6 +96,8 @@ struct Sweep {
   // a strip through before going on to the next.
   int64_t streams = 8;
   int64_t slices_together = 1;
+  // Or it folds a vector from each of a few slices far apart, which suits narrow rows.
+  bool spreads_slices = false;
 
   // Scan loop, which has no strips.
   Scan scan;
@@ -110,9 +112,10 @@ struct Sweep {
   int64_t vectors = 1;  // Loaded for each block.
   std::vector<Block> blocks;
 
-  // Slide loop, at a stride of 2. The patterns are the divisors of a line's first, middle and last
-  // vectors of outputs, and `last_real` counts the lanes of the last pair that are not padding.
+  // Slide loop, at a stride of 2 or 4. The patterns are the divisors of a line's first, middle and
+  // last vectors of outputs, and `last_real` counts the elements that the last one has.
   bool starts_padded = false;
+  bool ends_padded = false;
   int64_t last_real = 0;
   // Slide loop, at a stride of 1. The patterns are tables with a lane for each column of the line
   // and for two vectors more: the divisors, and then marks on the first column, and the first two.

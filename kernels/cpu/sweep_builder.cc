@@ -176,6 +176,7 @@ void PrefetchFollowingTaps(std::span<Tap> taps, int64_t streams) {
 Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
   // Slices of this many vectors in all stay in L1 while their strips take turns.
   constexpr int64_t kVectorsTogether = 512;
+  constexpr int64_t kNarrowVectors = 8;
   Sweep sweep;
   const int64_t width = TakeWidth(dims);
   StripLister(std::move(dims), width, ahead, sweep).Run();
@@ -192,6 +193,10 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
     const int64_t slice = std::max(sweep.slice_step, sweep.outputs / sweep.slices);
     const int64_t fitting = kVectorsTogether * lanes / std::max<int64_t>(slice, 1);
     sweep.slices_together = std::max<int64_t>(fitting / 4 * 4, 1);
+    sweep.spreads_slices =
+        fitting < 4 && ahead > 0 && std::ranges::all_of(sweep.strips, [&](const Strip& strip) {
+          return !is_empty(strip) && strip.width < kNarrowVectors * lanes;
+        });
   }
   return sweep;
 }
@@ -286,13 +291,37 @@ std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t ve
   return sweep;
 }
 
+std::optional<Sweep> BuildPickingSweep(Dims dims, const Loops& loops, int64_t vectors,
+                                       int64_t ahead) {
+  Dim& line = *std::ranges::find_if(dims.rbegin(), dims.rend(), &Dim::IsFolded);
+  const Dim window = line;
+  const int64_t taps = window.bands[0].taps;
+  const Band firsts = {window.bands[0].first, 1, window.outputs, 1, 1};
+  line.bands = {&firsts, 1};
+  std::optional<Sweep> sweep = BuildPermuteSweep(std::move(dims), loops, vectors, ahead);
+  if (!sweep) return std::nullopt;
+  for (const Tap& row : std::exchange(sweep->taps, {})) {
+    for (int64_t t = 0; t < taps; ++t) {
+      sweep->taps.push_back({.offset = row.offset + t * window.dilation * window.stride,
+                             .rank = row.rank + t * window.rank_step,
+                             .ahead = t == 0 ? row.ahead : 0});
+    }
+  }
+  for (Strip& strip : sweep->strips) {
+    strip.first_tap *= taps;
+    strip.taps *= taps;
+    strip.divisor *= static_cast<double>(taps);
+  }
+  return sweep;
+}
+
 std::optional<Sweep> BuildSlideSweep(Dims dims, const Loops& loops, int64_t kernel,
                                      const Box::Side& side, int64_t ahead) {
   Sweep sweep{.overreads = true, .line_taps = kernel};
   if (!TakeChannels(dims, sweep)) return std::nullopt;
   Dim line = dims.back();
   Band joined;
-  if (kernel == 2 && side.length == 2 * side.outputs) {
+  if (kernel == line.step && side.length == kernel * side.outputs) {
     line = TakeLine(dims, joined);
   } else {
     dims.pop_back();

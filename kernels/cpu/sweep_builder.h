@@ -52,6 +52,10 @@ std::optional<Sweep> BuildRunsSweep(Dims dims, int64_t lanes);
 // Each window must fit in `vectors` vectors.
 std::optional<Sweep> BuildPermuteSweep(Dims dims, const Loops& loops, int64_t vectors,
                                        int64_t ahead);
+// The same loop, for windows with no padding: it folds one at every position, by shifted loads, and
+// then picks those that it needs.
+std::optional<Sweep> BuildPickingSweep(Dims dims, const Loops& loops, int64_t vectors,
+                                       int64_t ahead);
 // `side` is that of the line, whose windows must be among those that the slide loop knows.
 std::optional<Sweep> BuildSlideSweep(Dims dims, const Loops& loops, int64_t kernel,
                                      const Box::Side& side, int64_t ahead);

@@ -25,7 +25,11 @@ int64_t EvenStep(int64_t total, int64_t step, int64_t multiple) {
 }  // namespace
 
 Tiling::Tiling(const Op& op, int64_t budget, int64_t joined_budget, bool picks)
-    : op_(op), picks_(picks), long_run_(std::max<int64_t>(budget / kLongRunsInBudget, 1024)) {
+    : op_(op),
+      budget_(budget),
+      joined_budget_(joined_budget),
+      picks_(picks),
+      long_run_(std::max<int64_t>(budget / kLongRunsInBudget, 1024)) {
   const size_t rank = op.axes.size();
   bool overlaps = false;
   for (size_t i = 0; i < rank; ++i) {
@@ -149,14 +153,11 @@ void Tiling::Balance() {
   }
 }
 
-TileGrid::TileGrid(const Tiling& tiling, std::span<const Range> segments, int64_t growth)
+TileGrid::TileGrid(const Tiling& tiling, std::span<const Range> segments)
     : tiling_(tiling), op_(tiling.op()), segments_(segments.data()) {
   for (size_t i = 0; i < op_.axes.size(); ++i) {
     const int64_t outputs = op_.axes[i].outputs;
-    int64_t step = tiling.cut(i).outputs;
-    if (i == 0 && growth > 1)
-      step = EvenStep(outputs, step * growth, op_.axes.size() == 1 ? kShortRun : 1);
-    steps_.push_back(step);
+    const int64_t step = tiling.cut(i).outputs;
     counts_.push_back(step == outputs ? 1 : CeilDiv(outputs, step));
   }
   if (op_.segments) {
@@ -193,7 +194,7 @@ Tile TileGrid::At(int64_t index) const {
       position = index % counts_[i];
       index /= counts_[i];
     }
-    const int64_t step = steps_[i];
+    const int64_t step = tiling_.cut(i).outputs;
     tile.axes[i] =
         IsSegments(op_.axes[i])
             ? SpanOf(i, segment_cuts_[position],

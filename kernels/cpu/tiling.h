@@ -70,6 +70,11 @@ class Tiling {
   // `joined_budget`. With `picks`, a group is only its first or last tap.
   Tiling(const Op& op, int64_t budget, int64_t joined_budget, bool picks);
 
+  // With both budgets, or only the second, `growth` times larger.
+  Tiling Grown(int64_t growth, bool within_samples) const {
+    return {op_, within_samples ? growth * budget_ : budget_, growth * joined_budget_, picks_};
+  }
+
   const Op& op() const { return op_; }
   bool picks() const { return picks_; }
   const Cut& cut(size_t axis) const { return cuts_[axis]; }
@@ -91,6 +96,8 @@ class Tiling {
   void Balance();
 
   const Op& op_;
+  int64_t budget_;
+  int64_t joined_budget_;
   bool picks_;
   int64_t long_run_;
   PerAxis<Cut> cuts_;
@@ -99,8 +106,7 @@ class Tiling {
 // The tiles of one request.
 class TileGrid {
  public:
-  // A tile takes `growth` times as many samples as the tiling says.
-  TileGrid(const Tiling& tiling, std::span<const Range> segments, int64_t growth);
+  TileGrid(const Tiling& tiling, std::span<const Range> segments);
 
   int64_t size() const { return size_; }
   int64_t max_chunks() const { return max_chunks_; }
@@ -117,7 +123,6 @@ class TileGrid {
   const Op& op_;
   const Range* segments_;
   std::vector<int64_t> segment_cuts_;  // Where each tile starts, and then the end.
-  PerAxis<int64_t> steps_;
   PerAxis<int64_t> counts_;
   int64_t size_ = 1;
   int64_t max_chunks_ = 1;

@@ -35,29 +35,42 @@ struct Rows {
   int64_t count = 1;
   int64_t src_step = 0;
   int64_t dst_step = 0;
-  // For a single row that is folded in turns: partial results to start from, and whether the sink
-  // takes those of this turn. They give the last vector a place of its own, and so can be updated.
-  const typename Source::Lane* carry = nullptr;
-  bool is_partial = false;
+  // If set, each row stands for kFewVectors of them that lie this far apart.
+  int64_t far_src_step = 0;
+  int64_t far_dst_step = 0;
 };
+
+// A single row whose taps are folded in turns. Its partial results give the last vector a place of
+// its own, and so can be updated in place.
+template <class Lane>
+struct Turns {
+  int64_t count;
+  int64_t fewest;  // Taps in a turn. The first turns have one more.
+  bool spread;     // A turn takes taps from all over the list, and not neighbours.
+  Lane* partials;
+};
+
+template <class R>
+inline constexpr int kFewVectors = R::kFields > 2 ? 2 : kStreams;
 
 // Folds several vectors at once where it can, to hide the latency of each. The last vector of a row
 // overlaps the one before, so that nothing past the row is read unless it is narrower than that.
 template <class Source>
 HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& rows,
-                           const Sink<typename Source::Reducer>& shared_sink) {
+                           const Sink<typename Source::Reducer>& shared_sink,
+                           const Turns<typename Source::Lane>* turns = nullptr) {
   using R = typename Source::Reducer;
   using Lane = typename R::Lane;
   using In = typename Source::In;
   constexpr int64_t kStep = kLanes<Lane>;
-  constexpr int kFew = R::kFields > 2 ? 2 : 4;
+  constexpr int kFew = kFewVectors<R>;
   constexpr int kMany = R::kFields == 1 ? 2 * kFew : kFew;
   // Copies tell the compiler that no store changes them.
   const Source source = shared_source;
-  const Sink<R> sink = shared_sink;
-  const TapList taps = rows.taps;
+  Sink<R> sink = shared_sink;
+  TapList taps = rows.taps;
   const int64_t width = rows.width;
-  const Lane* const carry = rows.carry;
+  const Lane* carry = nullptr;
   const Vec<Lane> divisor = Splat<Lane>(R::kDivides ? rows.divisor : 1);
   const auto fold = [&](auto count, const In* src, int64_t src_step, const Lane* from, int64_t dst,
                         int64_t dst_step) POOLSERVE_INLINE_LAMBDA {
@@ -80,16 +93,30 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& rows
 
   const int64_t wide = width / (kMany * kStep) * (kMany * kStep);
   const int64_t last_x = std::max<int64_t>(width - kStep, 0);
-  for (int64_t row = 0; row < rows.count;) {
+  const bool far = rows.far_src_step != 0;
+  const int64_t down_src = far ? rows.far_src_step : rows.src_step;
+  const int64_t down_dst = far ? rows.far_dst_step : rows.dst_step;
+  const int64_t count = turns != nullptr ? turns->count : rows.count;
+  for (int64_t row = 0; row < count;) {
+    const bool is_partial = turns != nullptr && row + 1 < count;
+    if (turns != nullptr) {
+      const int64_t fewest = turns->fewest;
+      const int64_t with_more = rows.taps.count - fewest * count;
+      taps = {rows.taps.first + (turns->spread ? row : row * fewest + std::min(row, with_more)),
+              fewest + (row < with_more ? 1 : 0), turns->spread ? count : 1};
+      carry = row > 0 ? turns->partials : nullptr;
+      sink =
+          is_partial ? Sink<R>(turns->partials, kPartialLanes<R>, kPartialLanes<R>) : shared_sink;
+    }
     // What is left of wide rows is folded down a few rows at once, if their stores all fit.
-    const bool down = row + kFew <= rows.count &&
-                      (row + kFew - 1) * rows.dst_step + kStep <= sink.end - sink.next;
+    const bool down = far || (row + kFew <= rows.count &&
+                              (row + kFew - 1) * rows.dst_step + kStep <= sink.end - sink.next);
     const In* const src = rows.src + row * rows.src_step;
     const int64_t dst = row * rows.dst_step;
-    row += down ? kFew : 1;
+    row += down && !far ? kFew : 1;
     for (int i = 0; wide > 0 && i < (down ? kFew : 1); ++i) {
-      const In* const own_src = src + i * rows.src_step;
-      const int64_t own_dst = dst + i * rows.dst_step;
+      const In* const own_src = src + i * down_src;
+      const int64_t own_dst = dst + i * down_dst;
       for (int64_t x = 0; x < wide; x += kMany * kStep) {
         fold(Count<kMany>(), own_src + x, kStep, carry_at(x), own_dst + x, kStep);
       }
@@ -98,7 +125,7 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& rows
     if (down) {
       for (; x < width; x += kStep) {
         const int64_t at = std::min(x, last_x);
-        fold(Count<kFew>(), src + at, rows.src_step, nullptr, dst + at, rows.dst_step);
+        fold(Count<kFew>(), src + at, down_src, nullptr, dst + at, down_dst);
       }
     }
     if (kFew < kMany && x + kFew * kStep <= width) {
@@ -107,7 +134,7 @@ HWY_NOINLINE void FoldRows(const Source& shared_source, const Rows<Source>& rows
     }
     for (; x < width; x += kStep) {
       const int64_t at = std::min(x, last_x);
-      fold(Count<1>(), src + at, 0, carry_at(x), dst + (rows.is_partial ? x : at), 0);
+      fold(Count<1>(), src + at, 0, carry_at(x), dst + (is_partial ? x : at), 0);
     }
   }
 }
@@ -133,19 +160,9 @@ HWY_NOINLINE void FoldManyTaps(const Source& source, const FoldParams& params, R
     const Tap both[2] = {{0}, {kSize}};
     return FoldRows(States<R>(params, kPlane), {buffers, row.width, {both, 2}, row.divisor}, sink);
   }
-  // A turn takes taps from all over the list, unless they are neighbouring rows.
-  const int64_t turns = CeilDiv(all.count, std::min(streams, R::kLongestChain));
-  const int64_t fewest = all.count / turns;
-  const int64_t with_more = all.count % turns;
-  const Tap* next = all.first;
-  for (int64_t turn = 0; turn < turns; ++turn) {
-    const int64_t count = fewest + (turn < with_more ? 1 : 0);
-    row.taps = {next, count, streams == kNeighbouringRows ? 1 : turns};
-    next += streams == kNeighbouringRows ? count : 1;
-    row.is_partial = turn + 1 < turns;
-    FoldRows(source, row, row.is_partial ? partial[0] : sink);
-    row.carry = buffers;
-  }
+  const int64_t count = CeilDiv(all.count, std::min(streams, R::kLongestChain));
+  const Turns<Lane> turns = {count, all.count / count, streams != kNeighbouringRows, buffers};
+  FoldRows(source, row, sink, &turns);
 }
 
 template <class Source>
@@ -174,7 +191,29 @@ void FoldLanes(const Sweep& sweep, const Operands& operands) {
   auto* const dst = sink.next;
   const auto* const src = reinterpret_cast<const typename Source::In*>(operands.src);
   const int64_t slice_outputs = sweep.slices > 1 ? sweep.outputs / sweep.slices : 0;
-  for (int64_t first = 0; first < sweep.slices; first += sweep.slices_together) {
+  constexpr int kFew = kFewVectors<typename Source::Reducer>;
+  const int64_t at_once = std::clamp(sweep.streams, kTapsAtOnce, Source::Reducer::kLongestChain);
+  const int64_t share =
+      sweep.spreads_slices && std::ranges::max(sweep.strips, {}, &Strip::taps).taps <= at_once
+          ? sweep.slices / kFew
+          : 0;
+  for (int64_t slice = 0; slice < share; ++slice) {
+    for (const Strip& strip : sweep.strips) {
+      sink.next = dst + slice * slice_outputs + strip.dst;
+      FoldRows(source,
+               {src + slice * sweep.slice_step + strip.src,
+                strip.width,
+                {sweep.taps.data() + strip.first_tap, strip.taps},
+                strip.divisor,
+                strip.rows,
+                strip.row_step,
+                strip.width,
+                share * sweep.slice_step,
+                share * slice_outputs},
+               sink);
+    }
+  }
+  for (int64_t first = share * kFew; first < sweep.slices; first += sweep.slices_together) {
     const int64_t end = std::min(first + sweep.slices_together, sweep.slices);
     for (const Strip& strip : sweep.strips) {
       // A strip of one row takes the same row of each slice.
@@ -193,8 +232,7 @@ void FoldLanes(const Sweep& sweep, const Operands& operands) {
           for (int64_t row = 0; row < rows.count; ++row) {
             own_sink.StoreIdentities(source.reducer, rows.width, row * rows.dst_step);
           }
-        } else if (strip.taps <=
-                   std::clamp(sweep.streams, kTapsAtOnce, Source::Reducer::kLongestChain)) {
+        } else if (strip.taps <= at_once) {
           FoldRows(source, rows, sink);
         } else {
           FoldLongRows(source, *operands.params, rows, sweep.streams, sink);

@@ -25,8 +25,8 @@ HWY_INLINE typename R::State SlideStates(typename R::State low, typename R::Stat
   return low;
 }
 
-// Windows of 2 or 3 taps at a stride of 2. The last two taps are the even and odd lanes of a pair
-// of vectors, and a third is the odd lanes of the output before.
+// Windows of 2 or 3 taps at a stride of 2, or of 4 at a stride of 4. Two taps are the even and odd
+// lanes of a pair of vectors, and a third is the odd lanes of the output before.
 template <class Source, int kTaps>
 class HalvingWindows {
  public:
@@ -34,12 +34,14 @@ class HalvingWindows {
   using Lane = typename R::Lane;
   using State = typename R::State;
 
+  static constexpr int kVectors = kTaps == 4 ? 4 : 2;
+
   HWY_INLINE explicit HalvingWindows(const Sweep& sweep)
       : rank_step_(Splat<Lane>(R::kRanked ? sweep.rank_step : 0)),
-        real_{hn::FirstN(Tag<Lane>(), std::min(sweep.last_real, kLanes<Lane>)),
-              hn::FirstN(Tag<Lane>(), std::max<int64_t>(sweep.last_real - kLanes<Lane>, 0))},
+        last_real_(sweep.last_real),
         divisors_(reinterpret_cast<const Lane*>(sweep.patterns.data())),
-        starts_on_element_(kTaps == 3 && !sweep.starts_padded) {}
+        starts_on_element_(kTaps == 3 && !sweep.starts_padded),
+        ends_padded_(sweep.ends_padded) {}
 
   template <int kRows>
   HWY_INLINE void FoldRow(const Source& source, TapList taps, const typename Source::In* data,
@@ -52,15 +54,26 @@ class HalvingWindows {
       before = SlideStates<R, 1>(before, first[0]);
     }
     const Lane* divisors = divisors_;
-    for (; width > 0; width -= kLanes<Lane>, data += 2 * kLanes<Lane>, sink.next += kLanes<Lane>) {
-      State pair[2];
+    const auto halve = [&](State& even, State& odd, Vec<Lane> rank) POOLSERVE_INLINE_LAMBDA {
+      POOLSERVE_UNROLLED (f, R::kFields) Deinterleave<Lane>(even.field[f], odd.field[f]);
+      return reducer.Combine(even, AddRank<R>(odd, rank));
+    };
+    for (; width > 0;
+         width -= kLanes<Lane>, data += kVectors * kLanes<Lane>, sink.next += kLanes<Lane>) {
+      State pair[kVectors];
       FoldTapsAt<kRows>(source, taps, data, pair);
-      if (width <= kLanes<Lane>) {
-        POOLSERVE_UNROLLED (i, 2) pair[i] = Select<R>(real_[i], pair[i], reducer.Identity());
+      if (HWY_UNLIKELY(ends_padded_ && width <= kLanes<Lane>)) {
+        POOLSERVE_UNROLLED (i, kVectors) {
+          const int64_t real = std::clamp<int64_t>(last_real_ - i * kLanes<Lane>, 0, kLanes<Lane>);
+          pair[i] = Select<R>(hn::FirstN(Tag<Lane>(), real), pair[i], reducer.Identity());
+        }
         divisors = divisors_ + 2 * kLanes<Lane>;
       }
-      POOLSERVE_UNROLLED (f, R::kFields) Deinterleave<Lane>(pair[0].field[f], pair[1].field[f]);
-      State state = reducer.Combine(pair[0], AddRank<R>(pair[1], rank_step_));
+      State state = halve(pair[0], pair[1], rank_step_);
+      if constexpr (kTaps == 4) {
+        State later = halve(pair[2], pair[3], rank_step_);
+        state = halve(state, later, hn::Add(rank_step_, rank_step_));
+      }
       if constexpr (kTaps == 3) {
         state = reducer.Combine(SlideStates<R, kLanes<Lane> - 1>(before, pair[1]),
                                 AddRank<R>(state, rank_step_));
@@ -76,12 +89,13 @@ class HalvingWindows {
 
  private:
   Vec<Lane> rank_step_;
-  Mask<Lane> real_[2];  // Of a line's last pair.
+  int64_t last_real_;
   const Lane* divisors_;
   bool starts_on_element_;
+  bool ends_padded_;
 };
 
-// Windows of 3 or 5 taps at a stride of 1, each centred on an element. A row may be many lines end
+// Windows of 2, 3 or 5 taps at a stride of 1, one for each element. A row may be many lines end
 // to end, and a table says which neighbours belong to another line.
 template <class Source, int kTaps>
 class CentredWindows {
@@ -110,7 +124,8 @@ class CentredWindows {
       data += kLanes<Lane>;
       FoldTapsAt<kRows>(source, taps, data, next);
       const Lane* const tables = tables_ + column;
-      State state = Widen<1>(reducer, AddRank<R>(own, rank_step_), before, own, next[0], tables);
+      State state = Widen<1>(reducer, kTaps == 2 ? own : AddRank<R>(own, rank_step_), before, own,
+                             next[0], tables);
       if constexpr (kTaps == 5) {
         state = Widen<2>(reducer, AddRank<R>(state, rank_step_), before, own, next[0], tables);
       }
@@ -123,7 +138,7 @@ class CentredWindows {
   }
 
  private:
-  // Adds the two taps that lie kBy from the centre.
+  // Adds the taps that lie kBy from the element. A window of 2 has none on the left.
   template <int kBy>
   HWY_INLINE State Widen(const R& reducer, State state, State before, State own, State next,
                          const Lane* tables) const {
@@ -133,6 +148,7 @@ class CentredWindows {
     const Lane* const near_start = tables + kBy * table_size_;
     const State left = unless(near_start, SlideStates<R, kLanes<Lane> - kBy>(before, own));
     State right = unless(near_start + kBy, SlideStates<R, kBy>(own, next));
+    if constexpr (kTaps == 2) return reducer.Combine(state, AddRank<R>(right, rank_step_));
     POOLSERVE_UNROLLED (i, 2 * kBy) right = AddRank<R>(right, rank_step_);
     return reducer.Combine(state, reducer.Combine(left, right));
   }
@@ -177,11 +193,16 @@ HWY_NOINLINE void FoldSlidWith(const Sweep& sweep, const Operands& operands) {
 template <class Source, bool kUnrollsSquares = true>
 void FoldSlid(const Sweep& sweep, const Operands& operands) {
   constexpr int kUnit = kUnrollsSquares ? 1 : 0;
-  FoldLoop loop = FoldSlidWith<Source, HalvingWindows<Source, 3>, 3 * kUnit>;
-  if (sweep.line_taps == 2) loop = FoldSlidWith<Source, HalvingWindows<Source, 2>, 2 * kUnit>;
-  if (sweep.line > 0) loop = FoldSlidWith<Source, CentredWindows<Source, 3>, 3 * kUnit>;
-  if (sweep.line_taps == 5) loop = FoldSlidWith<Source, CentredWindows<Source, 5>, 5 * kUnit>;
-  loop(sweep, operands);
+  // By taps, from 2.
+  static constexpr FoldLoop kHalving[] = {
+      FoldSlidWith<Source, HalvingWindows<Source, 2>, 2 * kUnit>,
+      FoldSlidWith<Source, HalvingWindows<Source, 3>, 3 * kUnit>,
+      FoldSlidWith<Source, HalvingWindows<Source, 4>, 0>};
+  static constexpr FoldLoop kCentred[] = {
+      FoldSlidWith<Source, CentredWindows<Source, 2>, 0>,
+      FoldSlidWith<Source, CentredWindows<Source, 3>, 3 * kUnit>, nullptr,
+      FoldSlidWith<Source, CentredWindows<Source, 5>, 5 * kUnit>};
+  (sweep.line > 0 ? kCentred : kHalving)[sweep.line_taps - 2](sweep, operands);
 }
 
 }  // namespace poolserve::cpu::HWY_NAMESPACE
