@@ -18,8 +18,8 @@ std::string TensorJson(const std::string& name, const TensorType& type, const vo
 
 std::string TrialJson() {
   std::string tensors = TensorJson("y", trial->output().type, trial->output().data.data());
-  for (const auto& [name, tensor] : trial->request().inputs) {
-    tensors += ", " + TensorJson(name, tensor.type, tensor.ranges[0].data());
+  for (const Input& input : trial->request().inputs) {
+    tensors += ", " + TensorJson(input.name, input.tensor.type, input.tensor.ranges[0].data());
   }
   return absl::StrFormat(R"({"algorithm": "%s", "tensors": {%s}})", trial->Algorithms(), tensors);
 }

@@ -42,10 +42,36 @@ Case Samples(Case test_case, int64_t begin, int64_t count) {
   return test_case;
 }
 
+// One for each loop, on inputs so large that tiles grow, and more on one thread than on several.
+std::vector<Case> LargeWindows() {
+  Random random(3);
+  const auto square = [](int64_t kernel, int64_t stride, int64_t pad, int64_t axis) {
+    return Pool{.kernel = {kernel, kernel},
+                .strides = {stride, stride},
+                .pads = {pad, pad, pad, pad},
+                .axes = {axis, axis + 1}};
+  };
+  const std::pair<Shape, Pool> windows[] = {{{7, 331, 207}, square(3, 2, 1, 1)},
+                                            {{1, 705, 603}, square(4, 4, 0, 1)},
+                                            {{1101, 19, 19}, square(3, 1, 1, 1)},
+                                            {{1301, 17, 17}, square(5, 3, 0, 1)},
+                                            {{1001, 21, 19}, square(9, 4, 4, 1)},
+                                            {{6, 95, 97, 8}, square(3, 2, 1, 1)},
+                                            {{2, 61, 59, 67}, square(3, 2, 1, 1)},
+                                            {{203, 69, 32}, {.output_size = {4}, .axes = {1}}},
+                                            {{211, 2001}, {.kernel = {3}, .axes = {1}}}};
+  std::vector<Case> cases;
+  for (const auto& [shape, pool] : windows) {
+    const HostTensor x = RandomWeights({DType::kFloat32, shape}, true, random);
+    cases.push_back({{{.fn = Fn::kMean, .geometry = pool}}, {{"x", x}}});
+  }
+  return cases;
+}
+
 // Shapes large enough to be cut among threads in each of the possible ways.
 std::vector<Case> LargeCases() {
   Random random(1);
-  std::vector<Case> cases;
+  std::vector<Case> cases = LargeWindows();
   for (const Shape& shape : {Shape{2, 1'000'003}, {3, 250'007, 3}, {5, 3001, 130}, {41'000, 49}}) {
     const HostTensor x = RandomWeights({DType::kFloat32, shape}, true, random);
     for (const Fn fn : {Fn::kSum, Fn::kVar, Fn::kL2, Fn::kLogSumExp}) {
@@ -130,6 +156,15 @@ TEST(EqualBits, AloneAndBatchedWithOtherRequests) {
 
 // 100 million values, as ranges that all point to one block, so that the oracle need read only
 // that.
+TEST(Accuracy, HoldsOnLargeWindows) {
+  const auto engine = MakeCpuEngine({.threads = 1});
+  for (const Case& test_case : LargeWindows()) {
+    const Expected expected =
+        Evaluate(test_case.steps[0], test_case.inputs.at("x"), test_case.inputs).value();
+    EXPECT_EQ(Mismatch(expected, RunCase(*engine, test_case).value()), "") << Describe(test_case);
+  }
+}
+
 TEST(Accuracy, HoldsOnAHundredMillionValues) {
   constexpr int64_t kBlock = 100'000;
   constexpr int64_t kRepeats = 1000;
