@@ -25,9 +25,10 @@ void Describe(const NamedType& tensor, ModelMetadataResponse::TensorMetadata& me
 template <typename InputOrOutput>
 void Describe(const NamedType& tensor, InputOrOutput& message) {
   DataType type = TYPE_INVALID;
-  DataType_Parse(absl::StrCat("TYPE_", DatatypeName(tensor.type.dtype)), &type);
+  if (DataType_Parse(absl::StrCat("TYPE_", DatatypeName(tensor.type.dtype)), &type)) {
+    message.set_data_type(type);
+  }
   message.set_name(tensor.name);
-  message.set_data_type(type);
   message.mutable_dims()->Assign(tensor.type.shape.begin(), tensor.type.shape.end());
 }
 

@@ -18,6 +18,7 @@ from harness import Server, free_address, wait_until
 
 MODELS, WHEELS = (Path(argument).resolve() for argument in sys.argv[1:3])
 TRITON = WHEELS / "pytriton/tritonserver"
+LIBRARIES = WHEELS / "nvidia_pytriton.libs"
 ON_SERVER_CORE, ON_CLIENT_CORE = (["taskset", "-c", core] for core in "01")
 CASES = [
     ("embedding", "--concurrency-range 2"),
@@ -45,12 +46,19 @@ def write_triton_model(source, folder):
     (folder / "config.pbtxt").write_text("\n".join(lines))
     (folder / "model.onnx").symlink_to(source)
     (folder / "1/model.py").symlink_to(Path(__file__).resolve().with_name("triton_model.py"))
-    stub = "triton_python_backend_stub"
+
+
+def write_triton_backend(folder):
+    """The wheel has a stub for each Python, of which one must be put beside the backend."""
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    (folder / stub).symlink_to(TRITON / "python_backend_stubs" / version / stub)
+    folder.mkdir(parents=True)
+    for part in ("backends/python", f"python_backend_stubs/{version}"):
+        for file in (TRITON / part).iterdir():
+            (folder / file.name).symlink_to(file)
 
 
-def is_ready(address):
+def is_ready(address, process):
+    assert process.poll() is None, "Triton did not start"
     with triton.InferenceServerClient(address) as client:
         try:
             return client.is_server_ready()
@@ -63,17 +71,19 @@ def triton_server():
     """Yields its address and process."""
     address = free_address()
     host, port = address.split(":")
-    with tempfile.TemporaryDirectory() as repository:
+    with tempfile.TemporaryDirectory() as folder:
+        repository, backends = Path(folder, "models"), Path(folder, "backends")
+        write_triton_backend(backends / "python")
         for source in MODELS.glob("*.onnx"):
-            write_triton_model(source, Path(repository, source.stem))
+            write_triton_model(source, repository / source.stem)
         command = [*ON_SERVER_CORE, TRITON / "bin/tritonserver", f"--model-store={repository}"]
-        command += [f"--backend-directory={TRITON / 'backends'}", "--log-info=false"]
+        command += [f"--backend-directory={backends}", "--log-info=false"]
         command += [f"--grpc-address={host}", f"--grpc-port={port}"]
         command += ["--allow-http=false", "--allow-metrics=false"]
-        variables = os.environ | {"PYTHONPATH": str(WHEELS)}
+        variables = os.environ | {"PYTHONPATH": str(WHEELS), "LD_LIBRARY_PATH": str(LIBRARIES)}
         with subprocess.Popen(command, env=variables, stdout=sys.stderr) as process:
             try:
-                wait_until(lambda: is_ready(address), "Triton")
+                wait_until(lambda: is_ready(address, process), "Triton")
                 yield address, process
             finally:
                 process.terminate()
