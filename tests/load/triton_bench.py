@@ -55,6 +55,8 @@ def write_triton_backend(folder):
     for part in ("backends/python", f"python_backend_stubs/{version}"):
         for file in (TRITON / part).iterdir():
             (folder / file.name).symlink_to(file)
+    for package in ("numpy", "onnxruntime"):  # Models can import what is in this folder.
+        (folder / package).symlink_to(WHEELS / package)
 
 
 def is_ready(address, process):
@@ -80,7 +82,7 @@ def triton_server():
         command += [f"--backend-directory={backends}", "--log-info=false"]
         command += [f"--grpc-address={host}", f"--grpc-port={port}"]
         command += ["--allow-http=false", "--allow-metrics=false"]
-        variables = os.environ | {"PYTHONPATH": str(WHEELS), "LD_LIBRARY_PATH": str(LIBRARIES)}
+        variables = os.environ | {"LD_LIBRARY_PATH": str(LIBRARIES)}
         with subprocess.Popen(command, env=variables, stdout=sys.stderr) as process:
             try:
                 wait_until(lambda: is_ready(address, process), "Triton")
