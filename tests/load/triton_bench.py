@@ -103,7 +103,9 @@ def measure(address, process, model, flags):
 
     variables = os.environ | {"LD_LIBRARY_PATH": str(WHEELS / "nvidia/cuda_runtime/lib")}
     command = [*ON_CLIENT_CORE, WHEELS / "bin/perf_analyzer", "-i", "grpc", "-u", address]
-    command += ["-m", model, *flags.split(), "-p", "700", "--stability-percentage", "50"]
+    command += ["-m", model, *flags.split()]
+    # By time windows, a fast server can keep perf_analyzer going for minutes on its one core.
+    command += ["--request-count", "6400" if model == "small" else "600"]
     with tempfile.NamedTemporaryFile("r") as report:
         requests_before, cpu_before = totals()
         subprocess.run(
