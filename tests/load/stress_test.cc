@@ -360,6 +360,10 @@ double Soak(Seconds time) {
     return InMiB(server.MemoryBytes("VmRSS"));
   };
   Abuse(server, metrics, time / 4);
+  // On a slow or busy machine, the caches may not have filled by then.
+  while (ScrapeMetric(metrics, "poolserve_cache_misses_total") < 5000) {
+    Abuse(server, metrics, Seconds(10));
+  }
   const double warm = settled();
   Abuse(server, metrics, time * 3 / 4);
   const double end = settled();
