@@ -41,10 +41,11 @@ class Auction {
   absl::StatusOr<Route> Run(Devices others) {
     auto plan = plans_.Find(request_, host_.backend());
     // Another device may have the algorithm that the policy asks for.
-    if (!plan.ok() && !absl::IsFailedPrecondition(plan.status())) return plan.status();
+    absl::Status on_host = plan.status();
+    if (!on_host.ok() && !absl::IsFailedPrecondition(on_host)) return on_host;
     if (plan.ok()) best_ = {&host_, *std::move(plan)};
     for (const auto& device : others) Offer(*device);
-    if (best_.device == nullptr) return plan.status();
+    if (best_.device == nullptr) return on_host;
     return std::move(best_);
   }
 
