@@ -370,7 +370,8 @@ int64_t LadderRadix(int64_t kernel) {
 
 int64_t StreamsFor(const Loops& loops, int64_t width) {
   // More fields make it dearer to join partial results.
-  return width * SizeOf(loops.input) >= kWideRowBytes ? kStreams * loops.fields : kNeighbouringRows;
+  return width * SizeOf(loops.input) >= kWideRowBytes ? int64_t{kStreams} * loops.fields
+                                                      : kNeighbouringRows;
 }
 
 }  // namespace poolserve::cpu

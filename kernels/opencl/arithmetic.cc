@@ -38,7 +38,7 @@ Recipe RecipeOf(const Op& op) {
     case Fn::kSum:
       return {kValue, kCompensatedSum};
     case Fn::kProd:
-      return {kValue, op.exact ? kIntegerProduct : kProduct};
+      return op.exact ? Recipe{kValue, kIntegerProduct} : Recipe{kValue, kProduct};
     case Fn::kL1:
       return {kMagnitude, kCompensatedSum};
     case Fn::kSumSquares:
@@ -111,7 +111,7 @@ absl::StatusOr<Params> ArithmeticOf(const Op& op) {
     return absl::FailedPreconditionError("it computes in float32, and the result is float64");
   }
   Recipe recipe = RecipeOf(op);
-  double largest_total = static_cast<double>(op.MaxGroupSize());
+  auto largest_total = static_cast<double>(op.MaxGroupSize());
   if (op.exact && recipe.reducer == kCompensatedSum) {
     const auto largest = static_cast<double>((1 << 8 * SizeOf(op.x_dtype)) - 1);
     largest_total *= recipe.term == kSquare ? largest * largest : largest;

@@ -10,8 +10,8 @@ namespace poolserve::opencl {
 static_assert(sizeof(Params) + 6 * sizeof(int64_t) <= 1024);
 
 bool Pass::operator==(const Pass& other) const {
-  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a NaN must equal itself here.
   return source == other.source && group_size == other.group_size &&
+         // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a NaN must equal itself here.
          std::memcmp(&params, &other.params, sizeof(params)) == 0;
 }
 

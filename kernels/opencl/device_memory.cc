@@ -8,7 +8,8 @@ namespace {
 
 // Four sizes to each doubling, so that a buffer serves many requests and wastes little.
 int64_t RoundedUp(int64_t bytes) {
-  const auto step = std::max<int64_t>(std::bit_floor<uint64_t>(bytes) / 4, 64 << 10);
+  const auto step =
+      static_cast<int64_t>(std::max<uint64_t>(std::bit_floor<uint64_t>(bytes) / 4, 64 << 10));
   return CeilDiv(bytes, step) * step;
 }
 

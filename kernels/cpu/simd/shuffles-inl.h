@@ -101,7 +101,7 @@ HWY_INLINE void Deinterleave(Vec<T>& low, Vec<T>& high) {
 template <class T, int64_t kFirst>
 HWY_INLINE Vec<T> Slide(Vec<T> low, Vec<T> high) {
   constexpr int kBytes = kFirst * sizeof(T);
-  static_assert(kBytes % 16 != 0 && (kBytes < 16 || kBytes > kVectorBytes - 16));
+  static_assert(kBytes % 16 != 0 && (kBytes < 16 || kBytes > kVectorBytes - 16));  // NOLINT
   const Tag<T> tag;
 #if HWY_TARGET == HWY_AVX3_DL
   const Vec<T> by_blocks = As<T>(Vec<int8_t>{
