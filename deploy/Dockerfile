@@ -9,9 +9,9 @@ FROM $BUILD_IMAGE AS build
 USER 0
 WORKDIR /src
 COPY deploy/environment.yml deploy/
-RUN micromamba create -q -y -p /src/build/conda-env -f deploy/environment.yml
 # The preset takes ar from the system, which here has none.
-RUN micromamba install -q -y -p /src/build/conda-env -c conda-forge binutils
+RUN micromamba create -q -y -p /src/build/conda-env -f deploy/environment.yml \
+    && micromamba install -q -y -p /src/build/conda-env -c conda-forge binutils
 ENV CONDA_PREFIX=/src/build/conda-env PATH=/src/build/conda-env/bin:$PATH
 COPY . .
 # hadolint ignore=SC2016
@@ -24,6 +24,7 @@ FROM $BASE_IMAGE
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ocl-icd-libopencl1 \
+    && apt-get clean \
     && rm -rf /var/lib/apt/lists/* \
     && mkdir -p /etc/OpenCL/vendors \
     && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd \

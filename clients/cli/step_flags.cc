@@ -30,7 +30,7 @@ absl::StatusOr<Enum> ParseEnum(const char* flag, const std::string& text) {
 // One value serves every axis.
 List ForEachAxis(const std::vector<int64_t>& values, size_t axes) {
   List list(values.begin(), values.end());
-  if (values.size() == 1) list.Resize(static_cast<int>(axes), values[0]);
+  for (size_t i = 1; values.size() == 1 && i < axes; ++i) list.Add(values[0]);
   return list;
 }
 
