@@ -114,7 +114,7 @@ cl::Event Session::Launch(const DeviceQueue& queue, const cl::Buffer& arena,
   program.kernel.setArg(argument++, arena);
   for (cl_mem source : launches.sources) {
     cl_mem buffer = source != nullptr ? source : arena();
-    program.kernel.setArg(argument++, sizeof(cl_mem), &buffer);
+    program.kernel.setArg(argument++, sizeof(cl_mem), static_cast<const void*>(&buffer));
   }
   program.kernel.setArg(argument, cl::Local(pass.LocalBytes()));
   cl::Event event;

@@ -41,7 +41,7 @@ void CompareProgramsOn(int64_t cases, int64_t elements) {
 TEST(General, AgreeWithTheOracle) { CheckRandomCasesOn(GeneralEngine(), 500, 20'000); }
 
 TEST(General, DeclineOnlyWhatNeedsMoreThanAFloat) {
-  const auto engine = GeneralEngine();
+  const auto& engine = GeneralEngine();
   for (int64_t seed = 1; seed <= 500; ++seed) {
     Case test_case = RandomCase(seed, {kPromised, 2000});
     if (test_case.steps.size() > 1) continue;
