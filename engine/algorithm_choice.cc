@@ -42,9 +42,9 @@ absl::Status NoCandidate(const Op& op, const Backend& backend, const Policy& pol
         absl::StrCat(backend.name(), " has no algorithm ", Quoted(policy.algorithm), "; it has ",
                      absl::StrJoin(backend.algorithms(), ", ", name)));
   }
-  const bool alike = std::ranges::count(survey.refused, survey.refused[0].reason,
-                                        &Explanation::Declined::reason) > 1 &&
-                     survey.refused[0].reason == survey.refused.back().reason;
+  const bool alike = std::ranges::all_of(survey.refused, [&](const auto& refusal) {
+    return refusal.reason == survey.refused[0].reason;
+  });
   const auto reason = [](std::string* out, const Explanation::Declined& refusal) {
     absl::StrAppend(out, refusal.algorithm, ": ", refusal.reason);
   };

@@ -94,6 +94,9 @@ void SetExponent(const Op& op, Params& params) {
   // Past these bounds a float cannot hold the exponent or its inverse, and results no longer move.
   const double p = std::clamp(op.p, 1e-30, 1e30);
   params.exponent = static_cast<float>(p);
+  if (params.traits.reducer == kScaledPowers && (p == 1 || p == 2 || p == 3)) {
+    params.traits.power = static_cast<uint8_t>(p);
+  }
   params.root = static_cast<float>(1 / p);
   // How far an element may pass the scale: its term then stays below 2^20.
   params.slack =
@@ -122,10 +125,10 @@ absl::StatusOr<Params> ArithmeticOf(const Op& op) {
   Params params{};
   params.traits = {.term = recipe.term,
                    .reducer = recipe.reducer,
+                   .formula = recipe.formula,
                    .x_type = static_cast<uint8_t>(op.x_dtype),
                    .result_type = static_cast<uint8_t>(op.result_dtype),
                    .extras = op.mask || op.weights || op.skip_nan || op.dequantize};
-  params.formula = recipe.formula;
   params.min_count = op.min_count;
   params.empty_real = static_cast<float>(op.empty_value);
   if (!IsFloat(op.result_dtype)) {

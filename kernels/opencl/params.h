@@ -43,6 +43,8 @@ enum { kAsIs, kMean, kOverRootOfCount, kLogarithm, kRoot, kCount, kNormalizer };
 struct Traits {
   uint8_t term;
   uint8_t reducer;
+  uint8_t formula;
+  uint8_t power;  // The exponent if it is 1, 2 or 3, which need no pow(). Otherwise 0.
   uint8_t x_type;
   uint8_t result_type;
   uint8_t rank;        // The axes between the samples and the columns.
@@ -51,7 +53,7 @@ struct Traits {
   uint8_t extras;      // There is a mask, weights, skip_nan or a scale.
   uint8_t cooperates;  // Several work items share an output.
   uint8_t window_rows, window_cols, row_stride;  // For strip.cl alone.
-  uint8_t unused[4];
+  uint8_t unused[2];
 };
 
 // Below 2^31, n / value is (mul_hi(n, magic) + n) >> shift.
@@ -101,11 +103,11 @@ struct Params {
   float correction, correction_rest;
   float scale, zero_point;
   int32_t pad_value;
-  uint8_t formula, rounding, exact, last, skip_nan, counts_padding, has_weights;
+  uint8_t rounding, exact, last, skip_nan, counts_padding, has_weights;
   uint8_t worker_bits;       // 2^this work items of a group share an output,
   uint8_t split_bits;        // and 2^this groups do.
   uint8_t workers_adjacent;  // Neighbouring work items share an output, and not a tap.
-  uint8_t unused[6];
+  uint8_t unused[7];
 };
 
 // A mask or weights, as Broadcast describes it, innermost first.

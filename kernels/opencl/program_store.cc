@@ -17,6 +17,8 @@ std::string SpecializingFlags(const Traits& traits, bool narrow) {
   std::string flags = narrow ? "-DSPECIALIZED -DNARROW" : "-DSPECIALIZED";
   const std::pair<const char*, int> values[] = {{"term", traits.term},
                                                 {"reducer", traits.reducer},
+                                                {"formula", traits.formula},
+                                                {"power", traits.power},
                                                 {"x_type", traits.x_type},
                                                 {"result_type", traits.result_type},
                                                 {"rank", traits.rank},

@@ -28,3 +28,6 @@ set_tests_properties(oclgrind_test PROPERTIES ENVIRONMENT ${variables}
 add_executable(device_bench device_bench.cc)
 target_link_libraries(device_bench PRIVATE poolserve_trial poolserve_test_support poolserve_opencl
                                            absl::flags_parse absl::str_format)
+
+add_executable(batching_bench batching_bench.cc devices.cc)
+target_link_libraries(batching_bench PRIVATE poolserve_test_support poolserve_opencl absl::str_format)

@@ -36,6 +36,8 @@ INLINE Index Divide(Index n, Divisor d) { return n < d.value ? 0 : n / d.value; 
 
 #define TERM TRAIT(term)
 #define REDUCER TRAIT(reducer)
+#define FORMULA TRAIT(formula)
+#define POWER TRAIT(power)
 #define X_TYPE TRAIT(x_type)
 #define RESULT_TYPE TRAIT(result_type)
 #define RANK TRAIT(rank)
@@ -43,7 +45,7 @@ INLINE Index Divide(Index n, Divisor d) { return n < d.value ? 0 : n / d.value; 
 #define LANE_GROUP TRAIT(lane_group)
 #define EXTRAS TRAIT(extras)
 #define COOPERATES TRAIT(cooperates)
-#define OUTPUT_LANES (LANES >> (31 - clz((int)LANE_GROUP)))
+#define OUTPUT_LANES (LANES / LANE_GROUP)
 
 // The batch lies in `arena`. The other three are the arena too, or a resident tensor. Dimension 1
 // of a launch is the request, and `jobs` is where the first one's JobParams lie.

@@ -92,7 +92,7 @@ INLINE ulong EncodeSelected(const Params* p, float value) {
 INLINE void StoreResults(const Params* p, global uchar* results, Index first, const ulong* bits,
                          int count) {
   const int size = SizeOf(RESULT_TYPE);
-  const int together = min(count, 16 / size);
+  const int together = count * size < 16 ? count : 16 / size;
   UNROLL for (int start = 0; start < count; start += together) {
     ulong low = 0, high = 0;
     UNROLL for (int i = 0; i < together; ++i) {

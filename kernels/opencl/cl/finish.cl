@@ -17,7 +17,7 @@ INLINE ulong Empty(const Params* p) {
 }
 
 INLINE ulong FinishIntegerSum(const Params* p, long total, Index count, Index padding) {
-  if (p->formula != kMean) return EncodeInteger(p, total);
+  if (FORMULA != kMean) return EncodeInteger(p, total);
   total += (long)padding * p->pad_value;
   return RESULT_TYPE == kBool ? total != 0
                               : EncodeInteger(p, RoundedQuotient(p, total, count + padding));
@@ -25,18 +25,18 @@ INLINE ulong FinishIntegerSum(const Params* p, long total, Index count, Index pa
 
 INLINE ulong FinishSum(const Params* p, const State* s, Index count, Index padding) {
   const float sum = s->real[0] + s->real[1];
-  if (p->formula == kAsIs) return EncodeReal(p, sum);
-  if (p->formula == kLogarithm) return EncodeReal(p, log(sum));
+  if (FORMULA == kAsIs) return EncodeReal(p, sum);
+  if (FORMULA == kLogarithm) return EncodeReal(p, log(sum));
   const float weight = REDUCER == kCompensatedSum && EXTRAS ? s->real[2] + s->real[3] : count;
   if (weight == 0) return Empty(p);
-  return EncodeReal(p, sum / (p->formula == kMean ? weight + padding : sqrt(weight)));
+  return EncodeReal(p, sum / (FORMULA == kMean ? weight + padding : sqrt(weight)));
 }
 
 INLINE ulong FinishMoments(const Params* p, const State* s) {
   if (s->real[0] + s->real[1] == 0) return Empty(p);
   const float freedom = (s->real[0] - p->correction) + (s->real[1] - p->correction_rest);
   const float variance = freedom > 0 ? (s->real[4] + s->real[5]) / freedom : NAN;
-  return EncodeReal(p, p->formula == kRoot ? sqrt(variance) : variance);
+  return EncodeReal(p, FORMULA == kRoot ? sqrt(variance) : variance);
 }
 
 INLINE ulong FinishIntegerProduct(const Params* p, const State* s, global int* overflow) {
@@ -50,7 +50,7 @@ LARGE ulong Finish(const Params* p, const State* s, Tally tally, global int* ove
   const Index count = EXTRAS ? s->count : tally.elements;
   if (count < p->min_count) return Empty(p);
   if (REDUCER == kMaximum || REDUCER == kPick) {
-    if (p->formula == kCount) return count;
+    if (FORMULA == kCount) return count;
     if (TERM == kIsZero) return s->real[0] == 0;
     return EncodeSelected(p, TERM == kNegated ? -s->real[0] : s->real[0]);
   }
@@ -67,19 +67,19 @@ LARGE ulong Finish(const Params* p, const State* s, Tally tally, global int* ove
   if (REDUCER == kMoments) return FinishMoments(p, s);
   const float sum = s->real[1] + s->real[2];
   if (REDUCER == kScaledExponentials) return EncodeReal(p, s->real[0] + log(sum));
-  return EncodeReal(p, s->real[0] * Raise(p->formula == kMean ? sum / count : sum, p->root));
+  return EncodeReal(p, s->real[0] * Root(p, FORMULA == kMean ? sum / count : sum));
 }
 
 // Writes the `count` neighbouring outputs from `first`.
 INLINE void WriteOutputs(const Params* p, global uchar* arena, global const JobParams* job,
                          Index first, const State* states, int count, int spacing, Tally tally) {
-  if (REDUCER == kScaledPowers && p->formula == kNormalizer) {
+  if (REDUCER == kScaledPowers && FORMULA == kNormalizer) {
     // The norm stays in two factors, since it may be past a float's range.
     UNROLL for (int i = 0; i < count; ++i) {
       const State* s = &states[i * spacing];
       const float sum = s->real[1] + s->real[2];
       ((global float2*)(arena + job->norms))[first + i] =
-          (float2)(NeedsNoScale(p) ? sum : s->real[0], Raise(sum, p->root));
+          (float2)(NeedsNoScale(p) ? sum : s->real[0], Root(p, sum));
     }
     return;
   }

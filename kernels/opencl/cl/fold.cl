@@ -7,9 +7,29 @@ typedef struct {
   global const struct Operand *mask, *weights;  // Null if there is none.
 } Sources;
 
+// An update of the moments is dear, so a vector that lies in one group takes one for all its lanes.
+#define MERGES_WHOLE_VECTORS (REDUCER == kMoments && !EXTRAS && LANES > 1 && LANE_GROUP == LANES)
+
+// Measuring from the first lane keeps a large mean from rounding the deviations.
+INLINE State VectorMoments(const Params* p, uint4 words) {
+  State s = Single(p, Decode(words, 0, X_TYPE), LANES, 0);
+  UNROLL for (int lane = 1; lane < LANES; ++lane) {
+    s.real[3] += (Decode(words, lane, X_TYPE) - s.real[2]) / LANES;
+  }
+  UNROLL for (int lane = 0; lane < LANES; ++lane) {
+    const float deviation = (Decode(words, lane, X_TYPE) - s.real[2]) - s.real[3];
+    s.real[4] += deviation * deviation;
+  }
+  return s;
+}
+
 // The host uses several lanes only where they share their mask and their weight.
 INLINE void FoldVector(const Params* p, const Sources* from, Index element, uint4 words,
                        Index position, State* states) {
+  if (MERGES_WHOLE_VECTORS) {
+    Merge(p, states, VectorMoments(p, words), false);
+    return;
+  }
   float weight = 1;
   if (EXTRAS && from->mask != 0 &&
       !IsNonzero(LoadOperand(from->mask, from->mask_data, element), from->mask->type)) {
@@ -101,7 +121,7 @@ kernel void Run(KERNEL_ARGUMENTS) {
     tally = group.tally;
     UNROLL for (int lane = 0; lane < LANES; ++lane) {
       const int leader = lane & -LANE_GROUP;
-      if (leader != lane) Merge(p, &states[leader], states[lane], false);
+      if (leader != lane && !MERGES_WHOLE_VECTORS) Merge(p, &states[leader], states[lane], false);
     }
   }
   MergeWorkers(p, seat, states, OUTPUT_LANES, LANE_GROUP, shared);

@@ -3,7 +3,7 @@
 // By reducer, `real` holds these. A "pair" is a sum and what rounding has left out of it.
 //   kCompensatedSum        the pair of the terms, and that of the weights
 //   kMoments               the pairs of the weights, the mean and the squared deviations
-//   kScaled...             a scale, and the pair of the terms relative to it
+//   kScaled...             a scale, the pair of the terms relative to it, and 1 / scale or 0
 //   kIntegerProduct        the sign; `integer` is the magnitude, which saturates
 //   kArgument, kPick       the element; `position` is its place, or -1
 typedef struct {
@@ -38,22 +38,26 @@ INLINE float Term(const Params* p, float x) {
   return (x != 0) == (TERM == kIsNonzero);
 }
 
-LARGE float Raise(float base, float exponent) {
-  if (exponent == 2) return base * base;
-  if (exponent == 3) return base * base * base;
-  if (exponent == 1) return base;
-  return exponent == 0.5f ? sqrt(base) : pow(base, exponent);
+LARGE float Raise(const Params* p, float base) {
+  if (POWER == 1) return base;
+  if (POWER == 2) return base * base;
+  return POWER == 3 ? base * base * base : pow(base, p->exponent);
+}
+
+LARGE float Root(const Params* p, float sum) {
+  if (POWER == 1) return sum;
+  return POWER == 2 ? sqrt(sum) : pow(sum, p->root);
 }
 
 // Low powers cannot leave a float's range, while the ratio of two elements can.
-INLINE bool NeedsNoScale(const Params* p) { return p->exponent < 0.5f; }
+INLINE bool NeedsNoScale(const Params* p) { return POWER == 0 && p->exponent < 0.5f; }
 
 // The state of a group with one element.
 LARGE State Single(const Params* p, float term, float weight, Index position) {
   State s = {{term, 0, 0, 0, 0, 0}, 0, position, 1};
   if (REDUCER == kCompensatedSum && EXTRAS) {
     s.real[0] = term * weight;
-    s.real[2] = p->formula == kOverRootOfCount ? weight * weight : weight;
+    s.real[2] = FORMULA == kOverRootOfCount ? weight * weight : weight;
   } else if (REDUCER == kIntegerSum) {
     s.integer = TERM == kSquare ? (long)(int)term * (int)term : (int)term;
   } else if (REDUCER == kIntegerProduct) {
@@ -102,12 +106,18 @@ INLINE void MergeMoments(State* a, State* b) {
 INLINE void MergeScaled(const Params* p, State* a, State* b, bool slack) {
   const bool powers = REDUCER == kScaledPowers;
   const float bound = !slack ? a->real[0] : powers ? a->real[0] * p->slack : a->real[0] + p->slack;
+  const bool keeps_inverse = powers && POWER != 0 && slack;
+  if (keeps_inverse && b->real[0] <= bound && a->real[3] != 0) {
+    AddToPair(a->real + 1, Raise(p, b->real[0] * a->real[3]), 0);  // The usual case: no division.
+    return;
+  }
   if (b->real[0] > bound || b->real[0] == INFINITY) Swap(a, b);
   float factor = 1;
   if (b->real[0] != a->real[0]) {
-    factor = powers ? Raise(b->real[0] / a->real[0], p->exponent) : exp(b->real[0] - a->real[0]);
+    factor = powers ? Raise(p, b->real[0] / a->real[0]) : exp(b->real[0] - a->real[0]);
   }
   AddToPair(a->real + 1, b->real[1] * factor, b->real[2] * factor);
+  if (keeps_inverse) a->real[3] = a->real[0] > 1e-30f && a->real[0] < 1e30f ? 1 / a->real[0] : 0;
 }
 
 // For kMaximum and kPlainSum, whose state is one float.
