@@ -69,11 +69,14 @@ void Session::RunOn(DeviceQueue& queue, std::span<Job* const> jobs) {
     return copies.emplace_back(memory_.CopyOf(*job.owners[value], ByteSize(tensor.type), fill))();
   });
   if (batch.arena_bytes() > memory_.max_buffer_bytes()) {
-    const absl::Status refusal = absl::ResourceExhaustedError(
-        absl::StrCat("the request needs a buffer of ", batch.arena_bytes(),
-                     " bytes; the device's limit is ", memory_.max_buffer_bytes()));
-    for (Job* job : jobs) job->Fail(refusal);
-    return;
+    if (jobs.size() == 1) {
+      return jobs[0]->Fail(absl::ResourceExhaustedError(
+          absl::StrCat("the request needs a buffer of ", batch.arena_bytes(),
+                       " bytes; the device's limit is ", memory_.max_buffer_bytes())));
+    }
+    // Requests that read little of a large input can add up to this.
+    RunOn(queue, jobs.first(jobs.size() / 2));
+    return RunOn(queue, jobs.subspan(jobs.size() / 2));
   }
   const std::shared_ptr<const cl::Buffer> arena = memory_.Take(batch.arena_bytes());
   // If a call throws, earlier ones must not still be running when another batch takes the arena.

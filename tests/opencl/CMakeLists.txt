@@ -6,7 +6,7 @@ poolserve_test(
   LIBRARIES poolserve_test_support poolserve_opencl poolserve_formats nlohmann_json::nlohmann_json
             OpenCL::OpenCL)
 foreach(call clCreateBuffer clCreateProgramWithSource clEnqueueNDRangeKernel clEnqueueReadBuffer
-             clEnqueueWriteBuffer)
+             clEnqueueWriteBuffer clGetDeviceInfo)
   target_link_options(opencl_test PRIVATE LINKER:--wrap=${call})
 endforeach()
 

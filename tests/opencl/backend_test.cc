@@ -14,6 +14,19 @@ Case RowMeans(int64_t rows) {
   return OnRandomData(DType::kFloat32, {rows, 256}, {Fn::kMean, Reduce{{1}}});
 }
 
+// Those two take the device's two threads, so the rest wait and run as one batch.
+std::vector<Pending> SubmitBehindTheFirstTwo(Engine& engine, const std::vector<Case>& cases) {
+  driver.ResetCounts();
+  driver.holds_uploads = true;
+  std::vector<Pending> answers;
+  for (const Case& test_case : cases) {
+    answers.push_back(Submit(engine, MakeRequest(test_case).value()));
+    EXPECT_TRUE(Eventually([&] { return driver.uploads == std::min<int>(answers.size(), 2); }));
+  }
+  Release(driver.holds_uploads);
+  return answers;
+}
+
 TEST(Driver, ABatchIsOneUploadOneLaunchForEachPassAndOneDownload) {
   Engine& engine = *GeneralEngine();
   std::vector<Case> cases;
@@ -25,15 +38,7 @@ TEST(Driver, ABatchIsOneUploadOneLaunchForEachPassAndOneDownload) {
   std::vector<HostTensor> alone;
   for (const Case& test_case : cases) alone.push_back(RunCase(engine, test_case).value());
 
-  // The first two take the device's two threads, and the rest wait for them.
-  driver.ResetCounts();
-  driver.holds_uploads = true;
-  std::vector<Pending> answers;
-  for (const Case& test_case : cases) {
-    answers.push_back(Submit(engine, MakeRequest(test_case).value()));
-    ASSERT_TRUE(Eventually([&] { return driver.uploads == std::min<int>(answers.size(), 2); }));
-  }
-  Release(driver.holds_uploads);
+  std::vector<Pending> answers = SubmitBehindTheFirstTwo(engine, cases);
   for (size_t i = 0; i < cases.size(); ++i) {
     const Response response = answers[i].get().value();
     EXPECT_EQ(response.batch_size, i < 2 ? 1 : 8);
@@ -42,6 +47,18 @@ TEST(Driver, ABatchIsOneUploadOneLaunchForEachPassAndOneDownload) {
   EXPECT_EQ(driver.uploads, 3);
   EXPECT_EQ(driver.launches, 3 * 3);  // The mean, the norms and the division.
   EXPECT_EQ(driver.downloads, 3);
+}
+
+TEST(Driver, ABatchPastTheLargestBufferIsCutAndARequestPastItDeclines) {
+  driver.max_buffer_bytes = 100'000;
+  const auto engine = MakeEngine(MakeDevice());
+  const std::vector<Case> cases(7, RowMeans(40));
+  for (Pending& answer : SubmitBehindTheFirstTwo(*engine, cases)) {
+    EXPECT_EQ(Disagreement(cases[0], Copy(answer.get().value().outputs[0])), "");
+  }
+  EXPECT_EQ(driver.uploads, 2 + 3);
+  EXPECT_TRUE(absl::IsFailedPrecondition(RunCase(*engine, RowMeans(100)).status()));
+  driver.max_buffer_bytes = 0;
 }
 
 TEST(Driver, TensorsLargerThanTheStagingMemoryMoveInParts) {

@@ -23,6 +23,7 @@ decltype(clCreateProgramWithSource) __real_clCreateProgramWithSource;
 decltype(clEnqueueNDRangeKernel) __real_clEnqueueNDRangeKernel;
 decltype(clEnqueueReadBuffer) __real_clEnqueueReadBuffer;
 decltype(clEnqueueWriteBuffer) __real_clEnqueueWriteBuffer;
+decltype(clGetDeviceInfo) __real_clGetDeviceInfo;
 
 cl_mem __wrap_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host,
                              cl_int* error) {
@@ -66,6 +67,15 @@ cl_int __wrap_clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_boo
   driver.holds_uploads.wait(true);
   return __real_clEnqueueWriteBuffer(queue, buffer, blocks, offset, size, from, waits, wait_list,
                                      event);
+}
+
+cl_int __wrap_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void* value,
+                              size_t* written) {
+  const cl_int error = __real_clGetDeviceInfo(device, name, size, value, written);
+  if (name == CL_DEVICE_MAX_MEM_ALLOC_SIZE && driver.max_buffer_bytes > 0) {
+    *static_cast<cl_ulong*>(value) = driver.max_buffer_bytes;
+  }
+  return error;
 }
 
 }  // extern "C"

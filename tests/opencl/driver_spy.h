@@ -20,6 +20,8 @@ struct DriverSpy {
   // While set, compiles and uploads wait.
   std::atomic<bool> holds_compiles;
   std::atomic<bool> holds_uploads;
+  // Above 0, what devices report as the size of their largest buffer.
+  std::atomic<int> max_buffer_bytes;
 
   void ResetCounts() { allocations = compiles = launches = downloads = uploads = 0; }
 };
