@@ -154,8 +154,6 @@ TEST(EqualBits, AloneAndBatchedWithOtherRequests) {
   }
 }
 
-// 100 million values, as ranges that all point to one block, so that the oracle need read only
-// that.
 TEST(Accuracy, HoldsOnLargeWindows) {
   const auto engine = MakeCpuEngine({.threads = 1});
   for (const Case& test_case : LargeWindows()) {
@@ -165,6 +163,8 @@ TEST(Accuracy, HoldsOnLargeWindows) {
   }
 }
 
+// 100 million values, as ranges that all point to one block, so that the oracle need read only
+// that.
 TEST(Accuracy, HoldsOnAHundredMillionValues) {
   constexpr int64_t kBlock = 100'000;
   constexpr int64_t kRepeats = 1000;
