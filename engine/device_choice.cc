@@ -108,7 +108,6 @@ absl::StatusOr<Device*> NamedDevice(Devices devices, const Placement& placement)
 
 absl::StatusOr<Route> ChooseRoute(Devices devices, PlanSource& plans, const Request& request,
                                   std::vector<Explanation::Declined>* declined) {
-  if (request.program == nullptr) return absl::InvalidArgumentError("the request has no program");
   POOLSERVE_ASSIGN_OR_RETURN(Device* const device, NamedDevice(devices, request.placement));
   if (IsAuto(request.placement)) {
     return Auction(*device, plans, request, declined).Run(devices.subspan(1));

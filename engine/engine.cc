@@ -12,6 +12,11 @@
 namespace poolserve {
 namespace {
 
+absl::Status CheckHasProgram(const Request& request) {
+  if (request.program == nullptr) return absl::InvalidArgumentError("the request has no program");
+  return absl::OkStatus();
+}
+
 // A request that waits for its profile, which takes too long for the caller's thread or a worker.
 // It owns itself once a scheduler has accepted it.
 class ProfiledTask : public Task {
@@ -73,6 +78,7 @@ class Engine::Impl {
   }
 
   absl::StatusOr<Route> Choose(const Request& request) {
+    POOLSERVE_RETURN_IF_ERROR(CheckHasProgram(request));
     return ChooseRoute(devices, plans, request, nullptr);
   }
 
@@ -151,9 +157,10 @@ void Engine::Submit(Request request, Callback done, int64_t held_bytes) {
 absl::StatusOr<Response> Engine::Run(const Request& request) { return impl_->Run(request); }
 
 absl::StatusOr<Explanation> Engine::Explain(const Request& request) {
+  POOLSERVE_RETURN_IF_ERROR(CheckHasProgram(request));
   POOLSERVE_ASSIGN_OR_RETURN(Device * device, NamedDevice(impl_->devices, request.placement));
   std::vector<Explanation::Declined> passed_over;
-  if (request.program == nullptr || !HasUnknownLength(request)) {
+  if (!HasUnknownLength(request)) {
     POOLSERVE_ASSIGN_OR_RETURN(const Route route,
                                ChooseRoute(impl_->devices, impl_->plans, request, &passed_over));
     device = route.device;

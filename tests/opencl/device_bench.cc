@@ -20,7 +20,6 @@ ABSL_FLAG(std::string, workloads, "workloads.jsonl", "A file with one JSON workl
 ABSL_FLAG(std::vector<std::string>, filter, {""}, "Parts of workloads' names, with commas between");
 ABSL_FLAG(std::string, device, "opencl", "cpu, opencl or opencl:N");
 ABSL_FLAG(int64_t, megabytes, 0, "Scale each workload's first axis to make x about this large");
-ABSL_FLAG(bool, profile, true, "Also time each workload under the profile policy");
 ABSL_FLAG(int, rounds, 15, "Timed runs under each policy, of which the median counts");
 
 namespace poolserve::test {
@@ -78,9 +77,8 @@ void TimeWorkload(Engine& engine, Workload workload) {
   const HostTensor want = Copy(engine.Run(request).value().outputs[0]);
 
   request.placement.device = absl::GetFlag(FLAGS_device);
-  std::vector<Timing> timings = {{request}};
-  request.placement.policy.profile = true;
-  if (absl::GetFlag(FLAGS_profile)) timings.push_back({request});
+  std::vector<Timing> timings(2, {request});
+  timings.back().request.placement.policy.profile = true;
   bool agrees = true;
   std::string device;
   for (const Timing& timing : timings) {
