@@ -20,4 +20,13 @@ if(POOLSERVE_BUILD_FUZZERS)
                  poolserve_server poolserve_server_process engine_test server_test stress_test)
     target_compile_options(${target} PRIVATE -O0 -fno-sanitize=fuzzer-no-link)
   endforeach()
+
+  # With every check, the unrolled SIMD loops take minutes to compile. They keep those of addresses
+  # and of arithmetic.
+  file(GLOB loops ${PROJECT_SOURCE_DIR}/kernels/cpu/simd/*.cc)
+  set_property(
+    SOURCE ${loops} TARGET_DIRECTORY poolserve_cpu APPEND
+    PROPERTY COMPILE_OPTIONS
+             -fno-sanitize=fuzzer-no-link,null,alignment,pointer-overflow,object-size,vptr
+             -fsanitize-address-outline-instrumentation -fno-sanitize-address-use-after-scope)
 endif()
