@@ -21,13 +21,15 @@ add_test(NAME oclgrind_test
          COMMAND oclgrind --data-races --uniform-writes --check-api --max-errors 10
                  --max-wgsize 256 --local-mem-size 32768
                  --build-options "-cl-opt-disable -Dalways_inline=unused" $<TARGET_FILE:opencl_test>)
-set_tests_properties(oclgrind_test PROPERTIES ENVIRONMENT ${variables}
-                     ENVIRONMENT_MODIFICATION GTEST_FILTER=string_append::Specialized.*
-                     FAIL_REGULAR_EXPRESSION "Kernel: |Oclgrind - |FATAL ERROR")
+set_tests_properties(
+  oclgrind_test PROPERTIES ENVIRONMENT ${variables}
+                           ENVIRONMENT_MODIFICATION GTEST_FILTER=string_append::Specialized.*
+                           FAIL_REGULAR_EXPRESSION "Kernel: |Oclgrind - |FATAL ERROR")
 
 add_executable(device_bench device_bench.cc)
 target_link_libraries(device_bench PRIVATE poolserve_trial poolserve_test_support poolserve_opencl
                                            absl::flags_parse absl::str_format)
 
 add_executable(batching_bench batching_bench.cc devices.cc)
-target_link_libraries(batching_bench PRIVATE poolserve_test_support poolserve_opencl absl::str_format)
+target_link_libraries(batching_bench PRIVATE poolserve_test_support poolserve_opencl
+                                             absl::str_format)

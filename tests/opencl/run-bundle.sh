@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests poolserve's OpenCL kernels on this machine's GPU, then times them beside PyTorch.
-# Flags go to gpu_bench.py. PYTHON names a Python that has PyTorch, and GTEST_FILTER picks the tests.
+# Flags go to gpu_bench.py. PYTHON names a Python that has PyTorch. GTEST_FILTER picks tests.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
