@@ -1,6 +1,7 @@
 #include "server/options.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/strings/str_cat.h"
 
@@ -41,9 +42,9 @@ std::vector<LimitFlag> LimitFlags(ServerOptions& options) {
       {"max-queue-requests", &options.engine.max_queue_requests, 1, kMany,
        "Requests waiting or running. Default: 256 for each thread"},
       {"max-streams", &server.max_streams, 1, kMany,
-       "Calls open at once. Default: 4096, or fewer if memory is short"},
+       "Calls open at once. Default: as many windows as the memory allows, up to 4096"},
       {"stream-window-bytes", &server.stream_window_bytes, 64 * kKiB, kGiB,
-       "What a call may send before it is admitted"},
+       "What a call may send before it is admitted. Default: 256 KiB to 4 MiB, by the memory"},
       {"max-connections", &server.max_connections, 1, kMany, "Connections to each address"},
       {"max-resident-bytes", &server.max_resident_bytes, 0, kHuge,
        "All resident tensors. Default: what the memory allows"},
@@ -73,8 +74,13 @@ absl::Status FitToMachine(const Machine& machine, ServerOptions& options) {
                            engine.max_idle_buffer_bytes - program_and_caches;
   options.request_memory_bytes = requests;
 
+  // A message that fits in its window comes without a pause, at half the cost to its sender.
+  const int64_t windows = (requests - limits.max_message_bytes) / 2;
+  const int64_t streams = limits.max_streams == kAutomatic ? 512 : limits.max_streams;
+  const uint64_t window = std::clamp(windows / streams, 256 * kKiB, 4 * kMiB);
+  SetIfAutomatic(limits.stream_window_bytes, static_cast<int64_t>(std::bit_floor(window)));
   SetIfAutomatic(limits.max_streams,
-                 std::clamp<int64_t>(requests / 4 / limits.stream_window_bytes, 1, 4096));
+                 std::clamp<int64_t>(windows / limits.stream_window_bytes, 1, 4096));
   // However full the store is, the largest message can still come in.
   const int64_t spare = requests - limits.max_message_bytes - requests / 16;
   SetIfAutomatic(limits.max_resident_bytes, spare);

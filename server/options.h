@@ -26,7 +26,7 @@ struct ServerLimits {
   int64_t max_regions = 256;
   int64_t max_streams = kAutomatic;
   int64_t max_connections = 1024;
-  int64_t stream_window_bytes = 256 << 10;
+  int64_t stream_window_bytes = kAutomatic;
 };
 
 struct AccessOptions {

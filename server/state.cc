@@ -1,5 +1,9 @@
 #include "server/state.h"
 
+#include <sys/resource.h>
+
+#include <future>
+
 namespace poolserve::server {
 namespace {
 
@@ -15,6 +19,17 @@ std::vector<std::string> DeviceNames(const Engine& engine) {
   return names;
 }
 
+// Threads inherit the priority of the one that starts them. The engine's get a lower one, or a busy
+// worker could keep a thread that receives off its core for milliseconds.
+std::unique_ptr<Engine> StartEngine(const EngineOptions& options,
+                                    std::vector<std::unique_ptr<Backend>> backends) {
+  const auto start = [&] {
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);  // On Linux, this thread's.
+    return std::make_unique<Engine>(options, std::move(backends));
+  };
+  return std::async(std::launch::async, start).get();
+}
+
 }  // namespace
 
 State::State(const ServerOptions& options, Models models,
@@ -26,7 +41,7 @@ State::State(const ServerOptions& options, Models models,
       admission(options),
       residents(options.limits.max_resident_bytes),
       regions(options.limits.max_regions, options.shm_key_prefix),
-      engine(std::make_unique<Engine>(options.engine, std::move(backends))),
+      engine(StartEngine(options.engine, std::move(backends))),
       metrics(DeviceNames(*engine)) {}
 
 }  // namespace poolserve::server

@@ -84,6 +84,17 @@ TEST(Options, TheSharesFitInAnyMemory) {
   EXPECT_EQ(Fitted(1024 * kMiB).engine.limits.max_output_bytes, 256 * kMiB);
 }
 
+TEST(Options, WindowsGrowWithTheMemoryButLeaveRoomForCalls) {
+  EXPECT_EQ(Fitted(1024 * kMiB).limits.stream_window_bytes, kMiB / 4);
+  EXPECT_EQ(Fitted(1024 * kMiB).limits.max_streams, 576);
+  EXPECT_EQ(Fitted(8192 * kMiB).limits.stream_window_bytes, 4 * kMiB);
+  EXPECT_GE(Fitted(8192 * kMiB).limits.max_streams, 512);
+  ServerOptions options;
+  options.limits.max_streams = 5000;
+  ASSERT_TRUE(FitToMachine({1, 16384 * kMiB}, options).ok());
+  EXPECT_EQ(options.limits.stream_window_bytes, kMiB / 2);
+}
+
 TEST(Options, LimitsThatCannotFitAreRefused) {
   ServerOptions options;
   options.limits.max_message_bytes = 900 * kMiB;
