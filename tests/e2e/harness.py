@@ -66,7 +66,10 @@ class Server:
     def _listening(self):
         if self.process.poll() is not None:
             raise RuntimeError(f"the server exited with {self.process.returncode}:\n{self.log()}")
-        return _accepts(self.address) and _accepts(self.metrics_address)
+        try:
+            return _accepts(self.address) and bool(self.metrics())
+        except OSError:  # The port opens a moment before /metrics is there.
+            return False
 
     def client(self, **options):
         return poolserve.Client(self.address, **options)

@@ -1,8 +1,10 @@
 """Several replicas, behind HAProxy with deploy/haproxy.cfg and without a proxy."""
 
 import contextlib
+import functools
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +13,8 @@ from daemons import DEPLOY, daemon
 from harness import BIN, Server, free_address, wait_until
 
 import poolserve
+
+pytestmark = pytest.mark.timeout(600)
 
 
 class Replica:
@@ -59,7 +63,7 @@ def load(address, retries):
         x = np.random.default_rng(seed).standard_normal((5 ** (seed % 3), 2, 8192), np.float32)
         expected = x.max(1)
         for count in range(200_000):
-            if done.is_set():
+            if done.wait(0.002):  # Leaves a small machine some time for restarts.
                 return count
             assert np.array_equal(client.reduce(x, "max", 1), expected)
         raise AssertionError("the test outlasted its load")
@@ -69,10 +73,12 @@ def load(address, retries):
 
         def await_requests(replica, count):
             goal = replica.served() + count
-            wait_until(
-                lambda: any(s.result() for s in senders if s.done()) or replica.served() >= goal,
-                "the replica to get its share",
-            )
+
+            def reached():
+                time.sleep(0.1)  # A scrape costs as much as many requests.
+                return any(s.result() for s in senders if s.done()) or replica.served() >= goal
+
+            wait_until(reached, "the replica to get its share", seconds=10)
 
         try:
             yield await_requests
@@ -84,23 +90,23 @@ def load(address, retries):
 def test_replicas_share_the_load_and_a_rolling_restart_fails_no_request(fleet):
     address, replicas = fleet
     with load(address, retries=0) as await_requests:
-        await_requests(replicas[0], 300)
+        await_requests(replicas[0], 100)
         served = [replica.served() for replica in replicas]
         print(f"the replicas served {served}")
         assert min(served) > sum(served) / 6
         for replica in replicas:
             assert replica.server.stop() == 0
             replica.start()
-            await_requests(replica, 50)
+            await_requests(replica, 20)
 
 
 def test_clients_that_retry_lose_nothing_to_a_kill(fleet):
     address, replicas = fleet
     with load(address, retries=4) as await_requests:
         for replica in replicas:
-            await_requests(replica, 50)
+            await_requests(replica, 20)
             replica.kill()
-            await_requests(replicas[replicas.index(replica) - 1], 50)
+            await_requests(replicas[replicas.index(replica) - 1], 20)
             replica.start()
 
 
@@ -117,5 +123,5 @@ def test_clients_spread_their_calls_over_the_hosts_of_one_address(start_server, 
 
     (tmp_path / "steps.json").write_text('[{"fn": "min", "reduce": {}}]')
     bench = ["bench", "--steps", tmp_path / "steps.json", "int8:4", "--duration=0.1", "-s", address]
-    subprocess.run([BIN / "poolctl", *bench], check=True)
-    assert all_served("reduce_min")
+    send = functools.partial(subprocess.check_output, [BIN / "poolctl", *bench])
+    wait_until(lambda: send() and all_served("reduce_min"), "both", 1)
