@@ -112,7 +112,7 @@ std::optional<Tiling> CpuKernel::GrownTiling(int64_t growth) const {
   if (!writes_results)
     growth = std::min(growth, kTileBytes / 4 / std::max<int64_t>(state_bytes, 1));
   if (growth < 2) return std::nullopt;
-  const Tiling grown = tiling_.Grown(std::min(growth, kMostGrowth), within_samples);
+  Tiling grown = tiling_.Grown(std::min(growth, kMostGrowth), within_samples);
   for (size_t i = 1; i < op().axes.size(); ++i) {
     if (grown.cut(i).outputs < tiling_.cut(i).outputs || grown.cut(i).taps != tiling_.cut(i).taps)
       return std::nullopt;

@@ -107,10 +107,10 @@ class CostModel {
   }
 
   Pass Permute(size_t axis, int64_t rows) const {
-    return std::ranges::min(
+    return std::min(
         {Permute(Method::kPermute, axis, rows, 1), Permute(Method::kPermute, axis, rows, 2),
          Permute(Method::kPick, axis, rows, 1), Permute(Method::kPick, axis, rows, 2)},
-        {}, &Pass::cost);
+        [](const Pass& a, const Pass& b) { return a.cost < b.cost; });
   }
 
   Pass Permute(Method method, size_t axis, int64_t rows, int64_t vectors) const {
