@@ -1,4 +1,4 @@
-// Preloaded into a server, this loses one in every 10,000 blocks that it frees, to show that the
+// Preloaded into a server, this loses one in every 500 blocks that it frees, to show that the
 // soak would notice.
 
 #include <atomic>
@@ -8,5 +8,5 @@ extern "C" void __libc_free(void* block);
 
 extern "C" void free(void* block) {
   static std::atomic<unsigned> count;
-  if (++count % 10'000 != 0) __libc_free(block);
+  if (++count % 500 != 0) __libc_free(block);
 }

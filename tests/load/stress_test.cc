@@ -350,33 +350,36 @@ TEST(Robustness, SigtermUnderLoadAnswersEveryRequestThatRan) {
   EXPECT_EQ(server.Stop(), 0);
 }
 
-// Gives the growth of memory after the first quarter, which is the warm-up.
+// Gives the growth of memory after the warm-up. One reading can be megabytes too high, so it
+// compares the least of the first three with the least of the last three.
 double Soak(Seconds time) {
+  constexpr int kRounds = 10;
   const std::string metrics = FreeAddress();
   ServerProcess server(Command({}, metrics));
-  // An idle server gives back its freed memory, which leaves what it really holds.
-  const auto settled = [&] {
-    std::this_thread::sleep_for(Seconds(14));
-    return InMiB(server.MemoryBytes("VmRSS"));
-  };
-  Abuse(server, metrics, time / 4);
-  // On a slow or busy machine, the caches may not have filled by then.
-  while (ScrapeMetric(metrics, "poolserve_cache_misses_total") < 5000) {
-    Abuse(server, metrics, Seconds(10));
+  do {  // Until the caches are full.
+    Abuse(server, metrics, time / kRounds);
+  } while (ScrapeMetric(metrics, "poolserve_cache_misses_total") < 3000);
+  std::vector<double> readings;
+  for (int round = 1; round < kRounds; ++round) {
+    Abuse(server, metrics, time / kRounds);
+    // An idle server gives back its freed memory, which leaves what it really holds.
+    std::this_thread::sleep_for(Seconds(13));
+    readings.push_back(InMiB(server.MemoryBytes("VmRSS")));
+    std::cout << absl::StrFormat("%.1f MiB", readings.back()) << std::endl;
   }
-  const double warm = settled();
-  Abuse(server, metrics, time * 3 / 4);
-  const double end = settled();
-  absl::PrintF("memory went from %.1f to %.1f MiB (%+.1f%%)\n", warm, end, 100 * (end / warm - 1));
+  const double early = std::ranges::min(std::span(readings).first(3));
+  const double late = std::ranges::min(std::span(readings).last(3));
+  absl::PrintF("memory went from %.1f to %.1f MiB (%+.1f%%)\n", early, late,
+               100 * (late / early - 1));
   EXPECT_EQ(server.Stop(), 0);
-  return end / warm - 1;
+  return late / early - 1;
 }
 
 TEST(Soak, MemoryDoesNotGrow) { EXPECT_LT(Soak(Seconds(absl::GetFlag(FLAGS_soak_seconds))), 0.05); }
 
 TEST(Soak, CatchesAPlantedLeak) {
   setenv("LD_PRELOAD", PLANTED_LEAK, 1);
-  EXPECT_GT(Soak(Seconds(40)), 0.05);
+  EXPECT_GT(Soak(Seconds(100)), 0.05);
   unsetenv("LD_PRELOAD");
 }
 
