@@ -367,8 +367,8 @@ double Soak(Seconds time) {
     readings.push_back(InMiB(server.MemoryBytes("VmRSS")));
     std::cout << absl::StrFormat("%.1f MiB", readings.back()) << std::endl;
   }
-  const double early = std::ranges::min(std::span(readings).first(3));
-  const double late = std::ranges::min(std::span(readings).last(3));
+  const double early = *std::min_element(readings.begin(), readings.begin() + 3);
+  const double late = *std::min_element(readings.end() - 3, readings.end());
   absl::PrintF("memory went from %.1f to %.1f MiB (%+.1f%%)\n", early, late,
                100 * (late / early - 1));
   EXPECT_EQ(server.Stop(), 0);
