@@ -229,7 +229,7 @@ void MeasureFairness(const ServerProcess& server) {
   for (auto due = start; due < start + duration; due += Seconds(0.002)) {
     std::this_thread::sleep_until(due);
     OrDie(client.Run(small));
-    times.push_back(std::chrono::steady_clock::now() - due);
+    times.emplace_back(std::chrono::steady_clock::now() - due);
   }
   std::ranges::sort(times);
   absl::PrintF(
