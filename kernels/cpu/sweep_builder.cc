@@ -189,7 +189,7 @@ Sweep BuildLanesSweep(Dims dims, int64_t lanes, int64_t ahead) {
   if (sweep.strips.size() == 1 && sweep.strips[0].rows == 1) {
     sweep.slices_together = sweep.slices;
   } else if (!sweep.overreads && sweep.slices > 1) {
-    std::ranges::stable_partition(sweep.strips, is_empty);
+    std::stable_partition(sweep.strips.begin(), sweep.strips.end(), is_empty);
     const int64_t slice = std::max(sweep.slice_step, sweep.outputs / sweep.slices);
     const int64_t fitting = kVectorsTogether * lanes / std::max<int64_t>(slice, 1);
     sweep.slices_together = std::max<int64_t>(fitting / 4 * 4, 1);
