@@ -63,6 +63,7 @@ class Engine::Impl {
     for (const auto& backend : backends) {
       devices.push_back(std::make_unique<Device>(*backend, devices.empty(), options, *pool));
     }
+    host_ = devices.front().get();
     monitor_.emplace(devices, options);
     profiles.emplace(SchedulerOptions{.max_tasks = options.max_queue_requests,
                                       .max_bytes = options.max_queue_bytes,
@@ -111,7 +112,7 @@ class Engine::Impl {
   // The host finishes a request for "auto" that another device has failed, or had no room for.
   std::optional<Route> Fallback(const Request& request, Device& device,
                                 const absl::Status& outcome) {
-    Device& host = *devices.front();
+    Device& host = *host_;
     if (outcome.ok() || &device == &host || !IsAuto(request.placement)) return std::nullopt;
     if (!absl::IsFailedPrecondition(outcome) && !absl::IsUnavailable(outcome) &&
         !absl::IsResourceExhausted(outcome)) {
@@ -131,6 +132,7 @@ class Engine::Impl {
   std::optional<Scheduler> profiles;
 
  private:
+  Device* host_ = nullptr;  // Its entry in `devices` is already null while it drains.
   std::optional<DeviceMonitor> monitor_;
 };
 
